@@ -1,0 +1,50 @@
+"""Missing links, multi-hop answers and node labels from a graph, by name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tercet.errors import InputError, TercetError
+
+if TYPE_CHECKING:
+    from tercet import nodes
+    from tercet.io.triples import read_triples
+    from tercet.links.predictor import LinkPredictor, load
+    from tercet.links.workflow import cross_validate, train
+    from tercet.optim.ensemble import ParameterEnsemble
+    from tercet.optim.kfac import KFAC
+
+__all__ = [
+    "KFAC",
+    "InputError",
+    "LinkPredictor",
+    "ParameterEnsemble",
+    "TercetError",
+    "cross_validate",
+    "load",
+    "nodes",
+    "read_triples",
+    "train",
+]
+
+# Imported on first use, so that `tercet --help` and the readers start without PyTorch.
+_HOMES = {
+    "KFAC": "tercet.optim.kfac",
+    "LinkPredictor": "tercet.links.predictor",
+    "ParameterEnsemble": "tercet.optim.ensemble",
+    "cross_validate": "tercet.links.workflow",
+    "load": "tercet.links.predictor",
+    "read_triples": "tercet.io.triples",
+    "train": "tercet.links.workflow",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nodes":
+        return import_module("tercet.nodes")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'tercet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

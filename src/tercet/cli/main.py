@@ -1,0 +1,70 @@
+"""The entry point: finds the command, and turns a failure into one line and an exit status."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import tyro
+
+from tercet.errors import TercetError
+
+# Command: (module under tercet.cli, summary). The function has the command's last word as its name.
+COMMANDS = {
+    "train": ("training", "learn from a file of facts and save a run"),
+    "evaluate": ("links", "rank held-out facts or multi-hop queries"),
+    "predict": ("links", "complete a fact of which two parts are given"),
+    "inspect": ("data", "show what was read from a file, what was skipped, and why"),
+    "export": ("data", "write a run's embeddings, with their names"),
+    "nodes train": ("nodes", "learn a column of a node table from features and edges"),
+    "nodes evaluate": ("nodes", "measure a node run on labelled nodes"),
+    "nodes predict": ("nodes", "predict for the run's graph or for a new one"),
+}
+
+_STYLE = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _run(list(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (TercetError, OSError) as error:
+        _fail(str(error), 1)
+    except MemoryError:
+        _fail("out of memory", 1)
+    except KeyboardInterrupt as interrupt:
+        _fail("; ".join(["interrupted", *getattr(interrupt, "__notes__", [])]), 130)
+
+
+def _run(arguments: list[str]) -> None:
+    for command, (module, _) in COMMANDS.items():
+        words = command.split()
+        if arguments[: len(words)] == words:
+            function: Callable[..., Any] = getattr(import_module(f"tercet.cli.{module}"), words[-1].replace("-", "_"))
+            tyro.cli(function, args=arguments[len(words) :], prog=f"tercet {command}", config=_STYLE)
+            sys.stdout.flush()
+            return
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"tercet {version('tercet')}")
+    elif set(arguments) <= {"nodes", "-h", "--help"}:
+        print(_overview())
+    else:
+        unknown = " ".join(arguments[: 2 if arguments[0] == "nodes" else 1])
+        _fail(f"no command {unknown!r}; `tercet --help` lists them", 2)
+
+
+def _overview() -> str:
+    rows = "\n".join(f"  {command:<16}{summary}" for command, (_, summary) in COMMANDS.items())
+    return f"usage: tercet COMMAND ...\n\n{rows}\n\n`tercet COMMAND --help` lists a command's options."
+
+
+def _fail(message: str, status: int) -> None:
+    # Messages quote users' names, which must not reach the terminal as control codes.
+    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
+    print(f"error: {text}", file=sys.stderr)
+    sys.exit(status)

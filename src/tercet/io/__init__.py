@@ -1,0 +1,1 @@
+"""Files to names and arrays, and back. Nothing here imports PyTorch."""

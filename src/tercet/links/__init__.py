@@ -1,0 +1,1 @@
+"""Knowledge graphs: models, training, ranking, path evidence and queries."""

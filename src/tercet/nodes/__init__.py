@@ -1,0 +1,1 @@
+"""Node classification and regression with graph networks."""

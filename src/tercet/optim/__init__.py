@@ -1,0 +1,1 @@
+"""Drop-ins for any PyTorch training loop. Nothing here knows of graphs or files."""
