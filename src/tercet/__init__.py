@@ -7,6 +7,7 @@ from tercet.errors import InputError, TercetError
 
 if TYPE_CHECKING:
     from tercet import nodes
+    from tercet.io.inspection import inspect
     from tercet.io.triples import read_triples
     from tercet.links.predictor import LinkPredictor, load
     from tercet.links.workflow import cross_validate, train
@@ -20,6 +21,7 @@ __all__ = [
     "ParameterEnsemble",
     "TercetError",
     "cross_validate",
+    "inspect",
     "load",
     "nodes",
     "read_triples",
@@ -32,6 +34,7 @@ _HOMES = {
     "LinkPredictor": "tercet.links.predictor",
     "ParameterEnsemble": "tercet.optim.ensemble",
     "cross_validate": "tercet.links.workflow",
+    "inspect": "tercet.io.inspection",
     "load": "tercet.links.predictor",
     "read_triples": "tercet.io.triples",
     "train": "tercet.links.workflow",

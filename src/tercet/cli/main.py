@@ -8,6 +8,7 @@ from typing import Any
 
 import tyro
 
+from tercet.cli.output import note
 from tercet.errors import TercetError
 
 # Command: (module under tercet.cli, summary). The function has the command's last word as its name.
@@ -64,7 +65,5 @@ def _overview() -> str:
 
 
 def _fail(message: str, status: int) -> None:
-    # Messages quote users' names, which must not reach the terminal as control codes.
-    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in message)
-    print(f"error: {text}", file=sys.stderr)
+    note(f"error: {message}")
     sys.exit(status)

@@ -1,0 +1,90 @@
+"""Printing. Names come from users' files, so they reach a terminal as text, never as control codes or markup."""
+
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Format = Literal["table", "json", "csv", "nt"]
+
+
+def printable(text: str, keep: str = "\n") -> str:
+    """The text with its control characters, other than those to keep, written as escapes."""
+    if text.isprintable():
+        return text
+    keep += "\xa0\u3000\u200c\u200d"  # spaces and joiners that ordinary writing needs
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def note(text: str) -> None:
+    """A message on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_text(text: str) -> None:
+    _write(printable(text) + "\n")
+
+
+def print_json(value: Any) -> None:
+    from tercet.io.writing import json_text
+
+    _write(json_text(value) + "\n", utf8=True)
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
+    """Aligned columns, one line a row and never cut short. Numbers go to the right."""
+    from rich.cells import cell_len
+
+    lines = [printable(title)] if title else []
+    columns = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        numeric = all(value is None or (isinstance(value, Real) and not isinstance(value, bool)) for value in values)
+        cells = [printable(text, keep="") for text in (str(name), *map(_cell, values))]
+        width = max(map(cell_len, cells))
+        cells.insert(1, "-" * width)
+        gaps = (" " * (width - cell_len(cell)) for cell in cells)
+        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
+    lines += ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] or ["(no rows)"]
+    _write("\n".join(lines) + "\n")
+
+
+def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None = None) -> None:
+    """Print the frame, or write it to `out`, where the format "table" leaves the choice to the extension."""
+    from tercet.io.writing import dump_frame, records, write_frame
+
+    if out is not None:
+        write_frame(frame, out, None if format == "table" else format)
+        note(f"wrote {len(frame):,} row{'s' * (len(frame) != 1)} to {out}")
+    elif format == "table":
+        print_table(records(frame))
+    else:
+        text = io.StringIO()
+        dump_frame(frame, text, format)
+        _write(printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue(), utf8=True)
+
+
+def _cell(value: Any) -> str:
+    if hasattr(value, "item"):
+        value = value.item()
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.1e}" if 0 < abs(value) < 5e-5 else f"{value:.4f}"
+    return str(value)
+
+
+def _write(text: str, *, utf8: bool = False) -> None:
+    """Data for other programs is UTF-8 whatever the locale; text for people escapes what the terminal lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8" if utf8 else None, errors="backslashreplace")
+    sys.stdout.write(text)

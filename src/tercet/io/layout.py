@@ -1,0 +1,131 @@
+"""Where a table lies among the rows of a file: titles, then a header, then rows of one width."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tercet.errors import InputError
+
+SAMPLE_ROWS = 200
+# Python's white space, and the byte-order mark that joining files leaves at the start of a line.
+SPACES = "".join(char for char in map(chr, range(0x3001)) if char.isspace()) + "\ufeff"
+
+Row = tuple[int, list[str]]  # (line, cells)
+Piece = tuple[list[pa.Array], np.ndarray]  # (columns, each row's line)
+HeaderTest = bool | Callable[[list[str]], bool]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the caller expects of a table; `read_table` explains the fields."""
+
+    header: HeaderTest = True
+    min_columns: int = 1
+    pad: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str] | None
+    titles: int
+    first_line: int
+    """Rows that start above this line are titles, the header or blank."""
+    width: int
+    fewest_cells: int
+
+    def piece(self, rows: Iterable[Row], path: Path) -> Piece:
+        """Rows as columns of text. A row may differ in width only by blank cells at its end."""
+        kept, lines = [], []
+        for line, cells in rows:
+            if line < self.first_line:
+                continue
+            if len(cells) != self.width:
+                filled = filled_width(cells)
+                if filled > self.width or (filled and len(cells) < self.fewest_cells):
+                    needed = max(self.fewest_cells, len(self.header or []))
+                    raise InputError(wrong_width(max(filled, min(len(cells), needed)), needed), path, line)
+                cells = (cells + [""] * self.width)[: self.width]
+            kept.append(cells)
+            lines.append(line)
+        columns = zip(*kept, strict=True) if kept else [()] * self.width
+        return [clean_text(pa.array(column, pa.string())) for column in columns], np.array(lines, dtype=np.int32)
+
+
+def wrong_width(found: int, needed: int) -> str:
+    hint = "; if a name holds the separator, put it in double quotes" if found > needed else ""
+    return f"{found} column{'s' * (found != 1)} where {needed} {'is' if needed == 1 else 'are'} needed{hint}"
+
+
+def clean_text(column: pa.Array) -> pa.Array:
+    """Without the spaces around each cell, and with null for a blank one."""
+    column = pc.utf8_trim(column, SPACES)
+    lengths = pc.binary_length(column)
+    if pc.min(lengths).as_py() == 0:
+        column = pc.if_else(lengths.cast(pa.bool_()), column, pa.nulls(len(column), column.type))
+    return column
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that is not blank."""
+    return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip(SPACES)), 0)
+
+
+def commonest(values: Iterable[int]) -> int:
+    return Counter(values).most_common(1)[0][0]
+
+
+def find_layout(sample: list[Row], shape: Shape, path: Path) -> Layout:
+    """The layout that the first rows show. `sample` holds no blank rows."""
+    if not sample:
+        raise InputError("the file is empty", path)
+    rows = [[cell.strip(SPACES) for cell in cells] for _, cells in sample]
+    at = _header_row(rows, shape.header)
+    if at is not None:
+        header = rows[at][: filled_width(rows[at])]
+        if shape.header is not True and not all(_is_title(row, max(shape.min_columns, 2)) for row in rows[:at]):
+            cause = "this line looks like a header, but lines above it look like data: remove one or the other"
+            raise InputError(cause, path, sample[at][0])
+        width = max(len(header), commonest(map(len, rows[at:])))
+        return Layout(header, at, sample[at][0] + 1, width, 1 if shape.pad else len(header))
+    comments = next((index for index, row in enumerate(rows) if not _is_comment(row, len(rows[-1]))), 0)
+    rows = rows[comments:]
+    width = commonest(map(len, rows))
+    if any(len(row) == shape.min_columns > width for row in rows) or shape.pad:
+        width = max(width, shape.min_columns)
+    filled = max(filled_width(row) for row in rows if len(row) <= width)
+    fewest = 1 if shape.pad else min(width, max(filled, shape.min_columns))
+    return Layout(None, comments, sample[comments][0], width, fewest)
+
+
+def _header_row(rows: list[list[str]], header: HeaderTest) -> int | None:
+    if callable(header):
+        return next((index for index, row in enumerate(rows) if header(row)), None)
+    if not header:
+        return None
+    # A header names all columns, except perhaps an index at the left; a title fills few of them.
+    width = commonest(map(len, reversed(rows)))
+    filled = max(_count_filled(row) for row in rows if len(row) == width)
+    enough = min(filled, max(2, filled // 2 + 1))
+    for index, row in enumerate(rows):
+        spans_table = len(row) >= width or filled_width(row) >= filled
+        if _count_filled(row) >= enough and (spans_table or len(row) > 2) and not _is_comment(row, width):
+            return index
+    return 0
+
+
+def _count_filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def _is_title(row: list[str], data_cells: int) -> bool:
+    return _count_filled(row) < data_cells or row[0].startswith("#")
+
+
+def _is_comment(row: list[str], width: int) -> bool:
+    """`#tidepools` may be a name, so a comment needs a space after its sign or a width of its own."""
+    return row[0].startswith("# ") or (row[0].startswith(("#", "%")) and len(row) != width)

@@ -1,0 +1,108 @@
+"""From the names and labels that users type to ids, and back."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from tercet.errors import InputError
+
+FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+_SUGGESTIONS = 3
+_CANDIDATES_SHOWN = 10
+_LEAST_SIMILARITY = 60
+_LONGEST_COMPARED = 300
+
+
+class Names:
+    """The names of one kind ("entity", "relation"), in id order. Indexes are built on first use."""
+
+    def __init__(self, names: list[str], labels: Mapping[str, str] | None = None, kind: str = "entity") -> None:
+        self.names = names
+        self.labels = labels or {}
+        self.kind = kind
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def label(self, id: int) -> str:
+        """The display label, or the name if there is none."""
+        return self.labels.get(self.names[id], self.names[id])
+
+    def find(self, name: str) -> int | None:
+        """The id for an exact name, else for a label that only one name has."""
+        found = self._matches(name)
+        return found[0] if len(found) == 1 else None
+
+    def id(self, name: str) -> int:
+        """As `find`, but failure is an error that says what might be meant."""
+        found = self._matches(name)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            listed = ", ".join(repr(self.names[id]) for id in found[:_CANDIDATES_SHOWN])
+            more = ", ..." * (len(found) > _CANDIDATES_SHOWN)
+            raise InputError(f"the {self.kind} label {name!r} has {len(found)} meanings; name one of {listed}{more}")
+        nearest = self.nearest(str(name))
+        hint = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+        if not nearest and 0 < len(self) <= _CANDIDATES_SHOWN:
+            hint = f"; the choices are {', '.join(map(repr, self.names))}"
+        raise InputError(f"unknown {self.kind} {name!r}{hint}")
+
+    def ids(self, names: Iterable[str]) -> np.ndarray:
+        """int64, one per name."""
+        exact = self._by_name
+        names = [names] if isinstance(names, str) else names
+        return np.array([exact[name] if name in exact else self.id(name) for name in names], dtype=np.int64)
+
+    def nearest(self, name: str) -> list[str]:
+        """The names and labels that are spelled most like this one."""
+        from rapidfuzz import fuzz, process
+
+        spellings = [*self.names, *self._by_label]
+        typed = name[:_LONGEST_COMPARED].casefold()
+        # Someone who types `mira` for http://example.org/mira is compared with the ends of the names.
+        whole = re.search("[/#:]", typed) is not None
+        folded = [(text if whole else _last_part(text)).casefold() for text in spellings]
+        found = process.extract(typed, folded, scorer=fuzz.ratio, limit=_SUGGESTIONS, score_cutoff=_LEAST_SIMILARITY)
+        best = [at for _, score, at in found if score >= found[0][1] - 15]
+        if not best and len(typed) > 2:
+            best = [at for at, text in enumerate(folded) if typed in text][:_SUGGESTIONS]
+        return list(dict.fromkeys(spellings[at] for at in best))
+
+    def _matches(self, name: str) -> list[int]:
+        for spelling in _spellings(str(name)):
+            if spelling in self._by_name:
+                return [self._by_name[spelling]]
+            if spelling in self._by_label:
+                return self._by_label[spelling]
+        return []
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[int]]:
+        ids: dict[str, list[int]] = {}
+        for name, label in self.labels.items():
+            if name in self._by_name:
+                ids.setdefault(label, []).append(self._by_name[name])
+        return ids
+
+
+def _spellings(name: str) -> Iterable[str]:
+    """The name as given, then other ways to write the same name."""
+    yield name
+    yield (name := name.strip())
+    yield from (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    if name.startswith("<") and name.endswith(">"):
+        yield name[1:-1]
+    if name.startswith("'") and name[1:].startswith(FORMULA_SIGNS):  # as tercet's own CSV files guard it
+        yield name[1:]
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition("/")[2].rpartition("#")[2].rpartition(":")[2] or name

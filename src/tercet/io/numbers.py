@@ -1,0 +1,16 @@
+"""Numbers from text, with a decimal point or a decimal comma."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def parse_numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray:
+    """float64 per cell, NaN where it is not a number with this decimal mark. The other mark may group thousands."""
+    group = "," if mark == "." else "."
+    text = pc.replace_substring(text, "−", "-")
+    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’\x{{a0}}\x{{202f}}]\d{{3}})+)"
+    number = rf"(?i)^[-+]?(?:(?:{digits}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)$"
+    text = pc.if_else(pc.match_substring_regex(text, number), text, None)
+    text = pc.replace_substring_regex(text, rf"[{group} '’\x{{a0}}\x{{202f}}]", "")
+    return pc.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()

@@ -1,0 +1,139 @@
+"""Results and triples as files: CSV, TSV, JSON, Parquet and N-Triples."""
+
+import csv
+import gzip
+import io
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from tercet.errors import InputError
+from tercet.io.folder import PathLike, atomic_path
+from tercet.io.names import FORMULA_SIGNS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FRAME_FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", ".json": "json", ".parquet": "parquet", ".nt": "nt"}
+NAME_PREFIX = "urn:tercet:"
+_TRIPLE = ("head", "relation", "tail")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def frame_format(path: PathLike) -> str:
+    """The format that the extension names. Call it before long work, to refuse a bad name early."""
+    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    if suffix not in FRAME_FORMATS:
+        raise InputError(f"the extension must be one of {', '.join(FRAME_FORMATS)}", path)
+    return FRAME_FORMATS[suffix]
+
+
+def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
+    """Write a table without its index, in the format given or else that of the extension."""
+    format = format or frame_format(path)
+    if format == "parquet":
+        with atomic_path(path) as partial:
+            frame.to_parquet(partial, index=False)
+    else:
+        with text_file(path) as file:
+            dump_frame(frame, file, format)
+
+
+def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
+    """Write a table as text: "csv", "tsv", "json" or "nt"."""
+    if format == "json":
+        file.write(json_text(records(frame)) + "\n")
+    elif format == "nt":
+        if not set(_TRIPLE) <= set(frame.columns):
+            raise InputError("N-Triples needs the columns head, relation and tail; choose CSV or JSON for this table")
+        file.writelines(_statements(frame[list(_TRIPLE)].dropna().itertuples(index=False)))
+    else:
+        separator = "\t" if format == "tsv" else ","
+        file.writelines(_delimited(row, separator) for row in (frame.columns, *_rows(frame)))
+
+
+def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
+    """Write facts under a header so that `read_triples` gives the same names back: CSV for .csv, else TSV.
+
+    Names are not guarded against spreadsheets, as that would change them.
+    """
+    rows = [_TRIPLE, *map(tuple, triples)]
+    separator = "," if ".csv" in Path(path).name.lower() else "\t"
+    plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)
+    if _TRIPLE in rows[1:]:  # such a fact would pass for a repeated header
+        rows[0] = ("subject", "predicate", "object")
+    with text_file(path) as file:
+        quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
+        csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting).writerows(rows)
+
+
+@contextmanager
+def text_file(path: PathLike) -> Iterator[IO[str]]:
+    """A UTF-8 file, gzipped if its name says so, that appears whole or not at all."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if Path(path).suffix.lower() == ".gz" else None
+        with io.TextIOWrapper(packed or file, encoding="utf-8", newline="") as text:
+            yield text
+
+
+def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    """One dictionary of plain Python values per row, with None for what is missing."""
+    names = list(map(str, frame.columns))
+    return [dict(zip(names, row, strict=True)) for row in _rows(frame)]
+
+
+def json_text(value: Any) -> str:
+    """Strict JSON: NaN and infinity become null, and control characters are escaped."""
+    text = json.dumps(_plain(value), indent=1, ensure_ascii=False, allow_nan=False)
+    return re.sub(r"[^ -~\n]", lambda char: char[0] if char[0].isprintable() else json.dumps(char[0])[1:-1], text)
+
+
+def spreadsheet_safe(text: str) -> str:
+    """With an apostrophe in front if a spreadsheet would run the text as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_SIGNS) and not _NUMBER.fullmatch(text) else text
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def _rows(frame: "pd.DataFrame") -> Iterator[tuple[Any, ...]]:
+    columns = []
+    for _, column in frame.items():
+        # float32 goes by way of text, to give 0.1 and not the 0.10000000149 that widening would.
+        values = (column.to_numpy().astype(str).astype(float) if column.dtype == "float32" else column).tolist()
+        columns.append([None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)])
+    return zip(*columns, strict=True)
+
+
+def _delimited(row: Iterable[Any], separator: str) -> str:
+    line = io.StringIO()
+    cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+    csv.writer(line, delimiter=separator).writerow(cells)  # only its own CRLF makes it quote both CR and LF
+    return line.getvalue()[:-2] + "\n"
+
+
+def _statements(triples: Iterable[Sequence[str]]) -> Iterator[str]:
+    from pyoxigraph import BlankNode, NamedNode
+
+    def term(name: str, may_be_blank: bool = True) -> str:
+        try:
+            return str(BlankNode(name[2:]) if may_be_blank and name.startswith("_:") else NamedNode(name))
+        except ValueError:
+            return f"<{NAME_PREFIX}{quote(name, safe='')}>"
+
+    for head, relation, tail in triples:
+        yield f"{term(str(head))} {term(str(relation), False)} {term(str(tail))} .\n"
