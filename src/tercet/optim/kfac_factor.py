@@ -1,0 +1,164 @@
+"""One Kronecker factor, scale · RᵀR for a tall or wide matrix of rows R, and the cheapest solve against it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from tercet.devices import product
+from tercet.sparse import SparseMatrix
+
+Rows: TypeAlias = "Tensor | scipy.sparse.csr_array"
+
+LARGEST_DIRECT_SPARSE = 1024  # above this on both sides, iterating over sparse rows beats inverting
+_BLOCK_NUMBERS = 1 << 21
+_MAX_ITERATIONS = 2000
+
+
+class Factor:
+    """Collects rows. Dense ones are folded into RᵀR as soon as that is the smaller form."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._rows: list[Rows] = []
+        self._gram: Tensor | None = None
+
+    def add(self, rows: Rows) -> None:
+        self._rows.append(rows)
+        width = rows.shape[1]
+        can_fold = isinstance(rows, Tensor) or width <= LARGEST_DIRECT_SPARSE
+        if self._gram is not None or (can_fold and sum(part.shape[0] for part in self._rows) >= width):
+            for part in self._rows:
+                gram = _gram(part, self._device)
+                self._gram = gram if self._gram is None else self._gram + gram
+            self._rows = []
+
+    def solver(self, scale: float, shift: float, dtype: torch.dtype, *, relative: bool = False) -> "Solver":
+        """Solves against scale · RᵀR + shift · I. A relative shift is in units of the factor's mean eigenvalue."""
+        if self._gram is not None:
+            trace, width = float(self._gram.trace()), len(self._gram)
+        else:
+            rows = _stacked(self._rows, self._device) * scale**0.5
+            trace, width = float((rows * rows).sum()) / scale, rows.shape[1]
+        if not np.isfinite(trace):
+            raise FloatingPointError("a curvature factor is not finite")
+        if relative and trace > 0:
+            shift *= scale * trace / width
+        if self._gram is not None:
+            return Solver(shift, inverse=_shifted_inverse(scale * self._gram, shift).to(self._device, dtype))
+        held: Tensor | SparseMatrix
+        if isinstance(rows, Tensor):
+            inner, held = _gram(rows.T, self._device), rows.to(dtype)
+        else:
+            held = SparseMatrix(rows, self._device)
+            if rows.shape[0] > LARGEST_DIRECT_SPARSE:
+                return Solver(shift, rows=held)
+            precise = rows.astype(np.float64)
+            inner = torch.from_numpy((precise @ precise.T).toarray())
+        return Solver(shift, held, _shifted_inverse(inner, shift).to(self._device, dtype))
+
+
+@dataclass(frozen=True)
+class Solver:
+    """x = (RᵀR + sI)⁻¹ b in one of three forms, by what is held:
+
+    inverse         (RᵀR + sI)⁻¹ itself, when R is tall
+    rows, inverse   R and (RRᵀ + sI)⁻¹, when R is wide: x = (b − Rᵀ (RRᵀ + sI)⁻¹ R b) / s, by Woodbury's identity
+    rows            R alone, when it is sparse and large both ways: conjugate gradients
+    """
+
+    shift: float
+    rows: Tensor | SparseMatrix | None = None
+    inverse: Tensor | None = None
+
+    def solve(self, target: Tensor) -> Tensor:
+        """(width, k) -> (width, k)."""
+        if self.rows is None:
+            assert self.inverse is not None
+            return product(target.T.contiguous(), self.inverse).T
+        if self.inverse is not None:
+            return (target - self.rows.T @ (self.inverse @ (self.rows @ target))) / self.shift
+        return self._iterate(self.rows, target.contiguous())
+
+    @cached_property
+    def _diagonal(self) -> Tensor:
+        assert isinstance(self.rows, SparseMatrix)
+        return torch.as_tensor(self.rows.host.power(2).sum(0) + self.shift, device=self.rows.device)[:, None]
+
+    def _iterate(self, rows: Tensor | SparseMatrix, target: Tensor) -> Tensor:
+        """Conjugate gradients on each column, preconditioned by the diagonal."""
+        limits = torch.finfo(target.dtype)
+        size = target.abs().amax(0).clamp_min(limits.tiny)  # keeps squares of small gradients from underflowing
+        diagonal = self._diagonal.to(target.dtype)
+        solution, residual = torch.zeros_like(target), target / size
+        direction = residual / diagonal
+        error = (residual * direction).sum(0)
+        goal = error * limits.eps**1.25
+        for _ in range(_MAX_ITERATIONS):
+            if not (error > goal).any():
+                return solution * size
+            image = (rows.T @ (rows @ direction)).add_(direction, alpha=self.shift)
+            length = error / (direction * image).sum(0).clamp_min(limits.tiny)
+            solution.addcmul_(direction, length)
+            residual.addcmul_(image, length, value=-1)
+            scaled = residual / diagonal
+            previous, error = error, (residual * scaled).sum(0)
+            direction = scaled.addcmul_(direction, error / previous.clamp_min(limits.tiny))
+        raise FloatingPointError("the solve did not converge: raise the damping or scale the inputs")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values only, so that `torch.load` accepts it with `weights_only`."""
+        rows: Any = self.rows
+        if isinstance(rows, SparseMatrix):
+            parts = [torch.from_numpy(part) for part in (rows.host.data, rows.host.indices, rows.host.indptr)]
+            rows = {"csr": parts, "shape": [int(side) for side in rows.shape]}
+        return {"shift": self.shift, "rows": rows, "inverse": self.inverse}
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any], device: torch.device, dtype: torch.dtype) -> "Solver":
+        rows, inverse = state["rows"], state["inverse"]
+        if isinstance(rows, Mapping):
+            parts = tuple(part.cpu().numpy() for part in rows["csr"])
+            rows = SparseMatrix(scipy.sparse.csr_array(parts, shape=tuple(rows["shape"])), device)
+        elif rows is not None:
+            rows = rows.to(device, dtype)
+        return cls(state["shift"], rows, None if inverse is None else inverse.to(device, dtype))
+
+    @property
+    def width(self) -> int:
+        held = self.inverse if self.rows is None else self.rows
+        assert held is not None
+        return held.shape[1]
+
+
+def _stacked(parts: list[Rows], device: torch.device) -> Rows:
+    if all(isinstance(part, Tensor) for part in parts):
+        return torch.cat(parts)
+    blocks = [scipy.sparse.csr_array(part.cpu().numpy() if isinstance(part, Tensor) else part) for part in parts]
+    return scipy.sparse.vstack(blocks, format="csr")
+
+
+def _gram(rows: Rows, device: torch.device) -> Tensor:
+    """RᵀR in float64, where rounding cannot make it indefinite, a block of rows at a time."""
+    device = torch.device("cpu") if device.type == "mps" else device  # which has no float64
+    count, width = rows.shape
+    gram = torch.zeros(width, width, dtype=torch.float64, device=device)
+    step = max(256, _BLOCK_NUMBERS // width)
+    for start in range(0, count, step):
+        block = rows[start : start + step]
+        block = (block if isinstance(block, Tensor) else torch.from_numpy(block.toarray())).to(device).double()
+        gram.addmm_(block.T, block)
+    return gram
+
+
+def _shifted_inverse(gram: Tensor, shift: float) -> Tensor:
+    gram.diagonal().add_(shift)
+    root, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        raise FloatingPointError("a curvature factor is singular: raise the damping or scale the inputs")
+    return torch.cholesky_inverse(root)
