@@ -51,7 +51,7 @@ class LinearMap:
         """The rows `keep` of X̃, or all of them, for this call of the layer."""
         if hasattr(self.module, "kfac_inputs"):
             return self.module.kfac_inputs(*arguments, **keywords, rows=keep)  # type: ignore[operator]
-        return _select(self._as_rows(arguments[0] if arguments else next(iter(keywords.values()))), keep)
+        return select_rows(self._as_rows(arguments[0] if arguments else next(iter(keywords.values()))), keep)
 
     def design(self, rows: Rows, weights: Tensor | None) -> Rows:
         """diag(√w) [X̃, 1], as a copy, since the caller may reuse its input's memory."""
@@ -103,7 +103,7 @@ class GraphConvolution(LinearMap):
         adjacency = self._adjacency(values.shape[-2])
         if values.dim() > 2:  # a batch of signals on one graph
             adjacency = scipy.sparse.block_diag([adjacency] * values.shape[:-2].numel(), format="csr")
-        return aggregated(_select(adjacency, keep), self._as_rows(values))
+        return aggregated(select_rows(adjacency, keep), self._as_rows(values))
 
     def _adjacency(self, nodes: int) -> scipy.sparse.csr_array:
         edges, weights = self._edges
@@ -145,7 +145,7 @@ def _candidates(root: nn.Module) -> Iterator[tuple[str, LinearMap]]:
             yield name, LinearMap(module, module.weight, module.bias)
 
 
-def _select(rows: Rows, keep: Tensor | None) -> Rows:
+def select_rows(rows: Rows, keep: Tensor | None) -> Rows:
     if keep is None:
         return rows
     return rows[keep.to(rows.device)] if isinstance(rows, Tensor) else rows[keep.cpu().numpy()]

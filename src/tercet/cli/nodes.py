@@ -1,0 +1,142 @@
+"""The commands for node tasks: train, evaluate and predict."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tyro.conf import Positional, arg
+
+import tercet
+from tercet.cli.output import note, print_json, print_table, print_text, show_frame
+from tercet.io.node_options import GraphOptions
+from tercet.nodes.options import NodeOptions
+
+_TRIAL_COLUMNS = ("layers", "depth", "weight_decay", "self_training", "damping", "averaging", "epoch")
+
+
+def train(
+    nodes: Positional[str],
+    out: Path,
+    reading: Annotated[GraphOptions, arg(name="")],
+    options: Annotated[NodeOptions, arg(name="")],
+    edges: Positional[str | None] = None,
+    json: bool = False,
+) -> None:
+    """Learn a column of a node table from features and edges, and save a run.
+
+    Args:
+        nodes: The node table; or in place of both tables a folder, an .npz file or a data set's name.
+        edges: The edge table: two columns of ids and an optional weight.
+        out: A new or empty folder for the run.
+        json: Print one JSON object.
+    """
+    from tercet.io.folder import has_run
+
+    has_run(out)
+    graph = tercet.nodes.read_graph(nodes, edges, **asdict(reading))
+    note("read {nodes:,} nodes, {labelled:,} of them labelled, and {edges:,} edges".format_map(graph.summary()))
+    for text in graph.notes:
+        note(text)
+    with _progress() as progress:
+        predictor = tercet.nodes.train(graph, progress=progress, **asdict(reading), **asdict(options))
+    predictor.save(out)
+    for text in predictor.reading["notes"][len(graph.notes) :]:
+        note(text)
+
+    trials, metrics = predictor.trials.to_dict("records"), predictor.metrics
+    if json:
+        about = {"run": str(out), "target": predictor.target, "task": predictor.task, "reading": predictor.reading}
+        print_json(about | {"chosen": predictor.chosen, "trials": trials, "metrics": metrics})
+    else:
+        print_table([_trial_row(trial) for trial in trials], "Networks tried, and each one's share of the result")
+        print_text("")
+        print_table([_overall(measures) for measures in metrics.values()])
+    note(f"wrote {out / 'predictions.csv'}")
+
+
+def evaluate(
+    run: Positional[Path],
+    nodes: Positional[str | None] = None,
+    edges: Positional[str | None] = None,
+    split: Literal["train", "valid", "test"] | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
+    json: bool = False,
+) -> None:
+    """Measure a node run on labelled nodes.
+
+    Args:
+        run: The folder that `tercet nodes train` wrote.
+        nodes: Another graph, given as to `train`, in place of the run's own.
+        edges: Its edge table.
+        split: The nodes to measure on. Unset, the test nodes, or all labelled ones of a graph without splits.
+        encoding: Of the tables, if it is not UTF-8.
+        device: Such as cpu or cuda:0.
+        json: Print one JSON object.
+    """
+    measures = tercet.nodes.load(run, device).evaluate(nodes, edges, split=split, encoding=encoding)
+    if json:
+        print_json(measures)
+        return
+    print_table([_overall(measures)])
+    if "by_class" in measures:
+        print_text("")
+        print_table(measures["by_class"])
+
+
+def predict(
+    run: Positional[Path],
+    nodes: Positional[str | None] = None,
+    edges: Positional[str | None] = None,
+    id: tuple[str, ...] = (),
+    out: Path | None = None,
+    format: Literal["table", "csv", "json"] = "table",
+    encoding: str | None = None,
+    device: str | None = None,
+    json: bool = False,
+) -> None:
+    """Predict for the run's graph, or for a graph with new nodes.
+
+    Args:
+        run: The folder that `tercet nodes train` wrote.
+        nodes: Another graph, given whole as to `train`. It needs no labels.
+        edges: Its edge table.
+        id: Only these nodes.
+        out: Write to this .csv, .tsv, .json or .parquet file.
+        format: How to print the predictions.
+        encoding: Of the tables, if it is not UTF-8.
+        device: Such as cpu or cuda:0.
+        json: The same as --format json.
+    """
+    from tercet.io.names import Names
+
+    predictions = tercet.nodes.load(run, device).predict(nodes, edges, encoding=encoding)
+    if id:
+        predictions = predictions.iloc[Names(predictions["id"].astype(str).tolist(), kind="node").ids(id)]
+    show_frame(predictions, "json" if json else format, out)
+
+
+def _trial_row(trial: dict[str, Any]) -> dict[str, Any]:
+    row = {name: trial[name] for name in _TRIAL_COLUMNS}
+    row |= {name: f"{row[name]:g}" if (row[name] or 0) > 0 else "-" for name in _TRIAL_COLUMNS[2:5]}
+    row |= {name: value for name, value in trial.items() if name.startswith("valid_")}
+    return row | {"share": f"{trial['share']:.0%}" if trial["share"] else ""}
+
+
+def _overall(measures: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in measures.items() if name != "by_class" and (value or "unseen" not in name)}
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int, int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("training")
+        yield lambda network, epoch, epochs: bar.update(
+            task, description=f"network {network}", completed=epoch, total=epochs
+        )

@@ -1,0 +1,100 @@
+"""A two-layer graph network whose outputs may then be propagated along the edges."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import scipy.sparse
+import torch
+from torch import Tensor, nn
+
+from tercet.nodes.operators import Operator, Operators
+from tercet.optim.kfac_factor import Rows
+from tercet.optim.kfac_layers import aggregated, select_rows
+from tercet.sparse import SparseMatrix
+
+Features: TypeAlias = Tensor | SparseMatrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """All that a saved network needs besides its weights."""
+
+    inputs: int
+    hidden: int
+    outputs: int
+    operators: tuple[Operator, ...]  # of both layers
+    depth: int
+    propagation: Operator
+
+
+class GraphLayer(nn.Module):
+    """Z = [P₁X, …, PₘX, 1] W for operators Pᵢ. With Ã alone it is a GCN layer; with "own" alone, a linear one."""
+
+    def __init__(self, inputs: int, outputs: int, operators: tuple[Operator, ...]) -> None:
+        super().__init__()
+        self.operators = operators
+        # Shaped as Linear's (outputs, inputs), but laid out so that the sparse product reads it without a copy.
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(len(operators) * inputs, outputs)).T)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Features, graph: Operators) -> Tensor:
+        """(nodes, inputs) -> (nodes, outputs). Multiplies before it aggregates, so that a sparse X stays sparse."""
+        blocks = self.weight.T.chunk(len(self.operators)) if len(self.operators) > 1 else [self.weight.T]
+        total: Tensor = self.bias
+        for name, block in zip(self.operators, blocks, strict=True):
+            total = total + (x @ block if name == "own" else graph.get(name) @ (x @ block))
+        return total
+
+    def kfac_inputs(self, x: Features, graph: Operators, *, rows: Tensor | None) -> Rows:
+        """The given rows of [P₁X, …, PₘX]."""
+        values = x.detach() if isinstance(x, Tensor) else x.host
+        parts = [
+            select_rows(values, rows) if name == "own" else aggregated(select_rows(graph.get(name).host, rows), values)
+            for name in self.operators
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts, dim=1) if isinstance(x, Tensor) else scipy.sparse.hstack(parts, format="csr")
+
+
+class Network(nn.Module):
+    """output = mean over k = 0..depth of Pᵏ Z, where Z = second(relu(first(X))).
+
+    In training, `dropout` hides hidden units, and `node_dropout` whole rows of Z before they are propagated.
+    """
+
+    def __init__(self, architecture: Architecture, dropout: float = 0.0, node_dropout: float = 0.0) -> None:
+        super().__init__()
+        self.architecture, self.dropout, self.node_dropout = architecture, dropout, node_dropout
+        self.first = GraphLayer(architecture.inputs, architecture.hidden, architecture.operators)
+        self.second = GraphLayer(architecture.hidden, architecture.outputs, architecture.operators)
+
+    def forward(self, x: Features, graph: Operators) -> Tensor:
+        hidden = self.first(x, graph).relu_()
+        if self.training and self.dropout:
+            hidden = hidden * _dropout_mask(hidden.shape, self.dropout, hidden)
+        output = self.second(hidden, graph)
+        if self.training and self.node_dropout and self.architecture.depth:
+            output = output * _dropout_mask((len(output), 1), self.node_dropout, output)
+        return self._propagated(output, graph)
+
+    def representation(self, x: Features, graph: Operators) -> Tensor:
+        """(nodes, hidden): the hidden layer, propagated as the outputs are."""
+        return self._propagated(self.first(x, graph).relu_(), graph)
+
+    def _propagated(self, start: Tensor, graph: Operators) -> Tensor:
+        depth = self.architecture.depth
+        if not depth:
+            return start
+        operator, total = graph.get(self.architecture.propagation, both_ways=True), start
+        for _ in range(depth):
+            total = operator @ total + start
+        return total / (depth + 1)
+
+
+def _dropout_mask(shape: tuple[int, ...], rate: float, like: Tensor) -> Tensor:
+    """One random byte for each entry. On a CPU, `torch.dropout` spends longer drawing than the layers take."""
+    count, cut = math.prod(shape), round(rate * 256)
+    words = torch.empty((count + 7) // 8, dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    return words.view(torch.uint8)[:count].view(shape).to(like.dtype).ge_(cut).mul_(256 / (256 - cut))

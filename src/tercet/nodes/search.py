@@ -1,0 +1,150 @@
+"""The two recipes: which networks to try, and which of them to deliver. Only validation nodes decide."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from tercet.errors import TercetError
+from tercet.nodes.options import NodeOptions
+from tercet.nodes.training import Problem, Settings, Trial, train_network
+
+# (the network's number, its epoch, its epochs)
+Progress = Callable[[int, int, int], None]
+Change = dict[str, Any]
+
+_FEATURES_ONLY: Change = {"layers": "own", "depth": 0}
+_PROPAGATED: Change = {"layers": "own", "depth": 8}
+_SEPARATE: Change = {"layers": "separate", "depth": 0}
+_CONVOLUTION: Change = {"layers": "convolution", "depth": 0}
+_REGULARISATION: list[Change] = [  # strongest first
+    {"weight_decay": 1e-2, "output_decay": 3e-3, "dropout": 0.5},
+    {"weight_decay": 2e-3, "output_decay": 5e-4, "dropout": 0.5},
+    {"weight_decay": 3e-4, "output_decay": 1e-4, "dropout": 0.5},
+    {"weight_decay": 3e-5, "output_decay": 1e-5, "dropout": 0.25},
+    {"weight_decay": 3e-6, "output_decay": 1e-6, "dropout": 0.0},
+]
+_PAPER_DAMPINGS = (1.0, 0.1, 0.01, 1e-3, 1e-4)
+_DEFAULT_DAMPINGS = (1.0, 0.01)
+_BLEND_PICKS = 5
+LARGE_GRAPH = 200_000  # nodes; from here on, only the kind of network is searched
+
+
+class Member(NamedTuple):
+    trial: Trial
+    share: float
+    multiple: float  # of its output in the sum: the share times the calibrating scales
+
+
+class Search:
+    """Trains each distinct choice of settings once. What the user has set overrides every choice."""
+
+    def __init__(self, problem: Problem, options: NodeOptions, progress: Progress | None = None) -> None:
+        self._problem, self._options, self._progress = problem, options, progress
+        stated = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
+        self._stated = {name: value for name, value in stated.items() if value is not None}
+        self._tried: dict[Settings, Trial | None] = {}
+        self._failure = ""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trial in self._tried.values() if trial is not None]
+
+    def run(self) -> list[Member]:
+        """The networks to deliver, the leading one first."""
+        if self._options.recipe == "paper":
+            self._paper()
+        else:
+            self._default()
+        if not self.trials:
+            raise TercetError(f"training diverged ({self._failure}): lower the learning rate or raise the damping")
+        if self._options.recipe == "paper" or len(self.trials) == 1:
+            best = min(self.trials, key=lambda trial: trial.score)
+            return [Member(best, 1.0, best.scale)]
+        return self._blend()
+
+    def _paper(self) -> None:
+        decay = 5e-4 if self._options.optimizer == "adam" else 0.0
+        start = self._settings(hidden=16, epochs=200, learning_rate=0.01, averaging="last", **_CONVOLUTION)
+        start = replace(start, weight_decay=decay, output_decay=0.0, dropout=0.5)
+        dampings = [None] if self._options.preconditioner == "none" else _PAPER_DAMPINGS
+        self._best(start, [{"damping": damping} for damping in dampings])
+
+    def _default(self) -> None:
+        large = self._problem.features.shape[0] >= LARGE_GRAPH
+        level = sum(len(self._problem.train_rows) > labels for labels in (300, 3000, 30_000))
+        start = self._settings(hidden=64, epochs=100 if large else 200, learning_rate=0.03, **_PROPAGATED)
+        start = replace(start, **_REGULARISATION[level])
+        if self._options.preconditioner == "kfac":
+            start = replace(start, damping=_DEFAULT_DAMPINGS[0])
+        if large or not len(self._problem.valid_rows):
+            self._best(start, [_PROPAGATED | {"depth": 3}, _SEPARATE, _FEATURES_ONLY])
+            return
+
+        # The network that ignores the edges is tuned in its own right, so that the result cannot fall far below it.
+        self._regularised(replace(start, **_FEATURES_ONLY), level)
+        kinds = [_PROPAGATED, _SEPARATE, _CONVOLUTION]
+        best = self._best(self._regularised(self._best(start, kinds), level), kinds)
+        best = self._best(best, [{"depth": depth} for depth in ((3, 8, 16) if best.depth else (0, 2))])
+        best = min(self.trials, key=lambda trial: trial.score).settings if self.trials else best
+        if self._problem.objective.task == "classification":
+            best = self._best(best, [{"self_training": weight} for weight in (0.0, 1.0, 3.0)])
+        if self._options.preconditioner != "none":
+            self._best(best, [{"damping": damping} for damping in _DEFAULT_DAMPINGS])
+
+    def _settings(self, **chosen: Any) -> Settings:
+        blank: Change = {field.name: None for field in fields(Settings)}
+        return Settings(**blank | {"self_training": 0.0} | chosen)
+
+    def _regularised(self, settings: Settings, level: int) -> Settings:
+        """Walks from `level` towards less regularisation, or failing that towards more, while the loss falls."""
+        best = self._best(settings, [{}])
+        for ladder in (_REGULARISATION[level + 1 :], _REGULARISATION[:level][::-1]):
+            start = best
+            for change in ladder:
+                best, before = self._best(best, [{}, change]), best
+                if best == before:
+                    break
+            if best != start:
+                break
+        return best
+
+    def _best(self, settings: Settings, changes: Iterable[Change]) -> Settings:
+        """The changed settings that do best. Without validation nodes, the first."""
+        choices = [replace(settings, **change | self._stated) for change in changes]
+        if not len(self._problem.valid_rows):
+            choices = choices[:1]
+        trials = [trial for choice in choices if (trial := self._trial(choice)) is not None]
+        return min(trials, key=lambda trial: trial.score).settings if trials else choices[0]
+
+    def _trial(self, settings: Settings) -> Trial | None:
+        if settings not in self._tried:
+            on_epoch = self._progress and partial(self._report, len(self._tried) + 1, settings.epochs)
+            # The paper's variants share a start, to compare like with like. A blend gains from differing ones.
+            torch.manual_seed(self._options.seed + (0 if settings.recipe == "paper" else len(self._tried) << 32))
+            try:
+                self._tried[settings] = train_network(self._problem, settings, on_epoch)
+            except FloatingPointError as error:
+                self._tried[settings], self._failure = None, str(error)
+        return self._tried[settings]
+
+    def _report(self, number: int, epochs: int, epoch: int) -> None:
+        if self._progress is not None:
+            self._progress(number, epoch, epochs)
+
+    def _blend(self) -> list[Member]:
+        """Greedy selection with replacement (Caruana et al. 2004), on the mean of calibrated outputs."""
+        trials, objective, targets = self.trials, self._problem.objective, self._problem.valid_targets
+        outputs = [trial.valid_output * trial.scale for trial in trials]
+        picks: Counter[int] = Counter()
+        total, scale = torch.zeros_like(outputs[0]), 1.0
+        for count in range(1, _BLEND_PICKS + 1):
+            results = [objective.calibrated((total + output) / count, targets) for output in outputs]
+            pick = results.index(min(results))
+            picks[pick] += 1
+            total, scale = total + outputs[pick], results[pick][1]
+        shares = [(trials[pick], count / _BLEND_PICKS) for pick, count in picks.most_common()]
+        return [Member(trial, share, share * trial.scale * scale) for trial, share in shares]

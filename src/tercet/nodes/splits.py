@@ -1,0 +1,43 @@
+"""Which labelled nodes train, which choose, and which only measure."""
+
+import numpy as np
+import pandas as pd
+
+from tercet.errors import InputError
+from tercet.io.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
+
+FEWEST_TO_HOLD_OUT = 25
+_VALID_SHARE, _TEST_SHARE = 0.2, 0.1
+
+
+def assign_split(graph: NodeGraph, labels: pd.Series, paper_split: int, seed: int) -> np.ndarray:
+    """TRAIN, VALID, TEST or UNUSED for each node. Which nodes are tested never depends on a label's value."""
+    labelled, random = labels.notna().to_numpy(), np.random.default_rng(seed)
+    split = _stated_split(graph, paper_split)
+    if split is None:
+        split = np.where(labelled, TRAIN, UNUSED).astype(np.int8)
+        if labelled.sum() >= FEWEST_TO_HOLD_OUT:
+            split[random.choice(np.flatnonzero(labelled), round(_TEST_SHARE * labelled.sum()), replace=False)] = TEST
+    split[~labelled] = UNUSED
+
+    pool = random.permutation(np.flatnonzero(split == TRAIN))
+    if not len(pool):
+        raise InputError(f"no node to train on has a value for {graph.target!r}", graph.path)
+    if not (split == VALID).any() and (split != UNUSED).sum() >= FEWEST_TO_HOLD_OUT:
+        count = round(_VALID_SHARE * len(pool))
+        if graph.task == "classification":  # each class keeps a node to learn from
+            pool = pool[labels.iloc[pool].duplicated(keep="last").to_numpy()]
+        split[pool[:count]] = VALID
+    return split
+
+
+def _stated_split(graph: NodeGraph, paper_split: int) -> np.ndarray | None:
+    if paper_split == 3:
+        if len(graph.ids) <= 1000:
+            raise InputError(f"split 3 holds out 1,000 nodes, and the graph has {len(graph.ids)}", graph.path)
+        return np.repeat(np.array([TRAIN, VALID, TEST], np.int8), [len(graph.ids) - 1000, 500, 500])
+    if paper_split == 2:
+        if graph.split is None:
+            raise InputError("split 2 keeps the graph's validation and test nodes, and it names none", graph.path)
+        return np.where(graph.split == UNUSED, TRAIN, graph.split).astype(np.int8)
+    return None if graph.split is None else graph.split.astype(np.int8)

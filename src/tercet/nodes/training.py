@@ -1,0 +1,201 @@
+"""Training one network under one choice of settings."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from tercet.nodes.network import Architecture, Features, Network
+from tercet.nodes.objectives import Objective
+from tercet.nodes.operators import Operator, Operators
+from tercet.nodes.options import Layers
+from tercet.optim.ensemble import ParameterEnsemble
+from tercet.optim.kfac import KFAC
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What training may see. It holds no test label."""
+
+    features: Features
+    graph: Operators
+    directed: bool
+    objective: Objective
+    train_rows: Tensor
+    train_targets: Tensor
+    valid_rows: Tensor
+    valid_targets: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of one network with nothing left open, but `averaging`: None takes the better on validation."""
+
+    recipe: Literal["default", "paper"]
+    layers: Layers
+    depth: int
+    hidden: int
+    epochs: int
+    optimizer: Literal["adam", "sgd"]
+    learning_rate: float
+    weight_decay: float
+    output_decay: float  # of the second layer
+    dropout: float
+    damping: float | None  # None: no K-FAC
+    gamma: float | None
+    self_training: float
+    averaging: Literal["ensemble", "last"] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """A trained network at its best checkpoint."""
+
+    settings: Settings
+    network: Network
+    averaging: str
+    epoch: int
+    score: float  # the validation loss that checkpoints and settings are compared by
+    scale: float  # the multiple of the outputs that gave it
+    valid_output: Tensor
+    history: list[dict[str, float]]
+
+
+def train_network(problem: Problem, settings: Settings, on_epoch: Callable[[int], None] | None = None) -> Trial:
+    """Draws from PyTorch's global generator. Raises FloatingPointError if no checkpoint is finite."""
+    objective, paper = problem.objective, settings.recipe == "paper"
+    network = _network(problem, settings)
+    optimizer = _optimizer(network, settings)
+    labelled = torch.zeros(problem.features.shape[0], dtype=torch.bool, device=problem.train_rows.device)
+    labelled[problem.train_rows] = True
+    unlabelled = (~labelled).nonzero()[:, 0]
+    kfac = _preconditioner(network, settings, labelled, objective)
+    checkpoints = _Checkpoints(problem, settings, network)
+    self_training = settings.self_training if len(unlabelled) else 0.0
+    teacher: Tensor | None = None
+
+    for epoch in range(1, settings.epochs + 1):
+        output = network(problem.features, problem.graph)
+        loss = train_loss = objective.loss(output.index_select(0, problem.train_rows), problem.train_targets)
+        weight = self_training * ((epoch - 1) / settings.epochs) ** (1 if settings.gamma is None else settings.gamma)
+        if weight and paper:
+            guesses = output.index_select(0, unlabelled)
+            loss = loss + weight * objective.loss(guesses, objective.likeliest(guesses.detach()))
+        elif weight and teacher is not None:
+            loss = loss + weight * objective.disagreement(output, teacher)
+        network.zero_grad()
+        loss.backward()
+        if not math.isfinite(loss.item()):
+            break
+        if kfac is not None:
+            kfac.step()
+        optimizer.step()
+        clean_output = checkpoints.after_epoch(epoch, train_loss.item())
+        if self_training and not paper and clean_output is not None:
+            teacher = objective.sharpened(clean_output)
+        if on_epoch is not None:
+            on_epoch(epoch)
+    return checkpoints.best()
+
+
+class _Checkpoints:
+    """Measures the last iterate and the parameter ensemble on the validation nodes, and keeps the best of either.
+
+    The paper recipe compares plain losses at every epoch. The default compares calibrated ones at every fifth, since
+    self-training and strong weight decay change a network's confidence more than its answers.
+    """
+
+    def __init__(self, problem: Problem, settings: Settings, network: Network) -> None:
+        self._problem, self._settings = problem, settings
+        self._probe = copy.deepcopy(network).eval().requires_grad_(False)
+        self._ensemble = None if settings.averaging == "last" else ParameterEnsemble(network, power=2)
+        self._history: list[dict[str, float]] = []
+        self._best: dict[str, Any] = {"score": math.inf}
+        self._best_weights: list[Tensor] = []
+        self._live: list[Tensor] = list(network.parameters())
+        self._probed: list[Tensor] = list(self._probe.parameters())
+        self._start = time.perf_counter()
+
+    @torch.no_grad()
+    def after_epoch(self, epoch: int, train_loss: float) -> Tensor | None:
+        """The last iterate's output without dropout, at an epoch that is measured."""
+        if self._ensemble is not None:
+            self._ensemble.update()
+        if self._settings.recipe != "paper" and epoch % 5 and epoch != self._settings.epochs:
+            return None
+        row = {"epoch": epoch, "train_loss": train_loss}
+        output = self._measure("last", self._live, row)
+        if self._ensemble is not None:
+            self._measure("ensemble", list(self._ensemble.tensors().values()), row)
+        self._history.append(row | {"seconds": time.perf_counter() - self._start})
+        return output
+
+    def _measure(self, averaging: str, weights: list[Tensor], row: dict[str, Any]) -> Tensor:
+        problem, objective = self._problem, self._problem.objective
+        torch._foreach_copy_(self._probed, weights)
+        output = self._probe(problem.features, problem.graph)
+        valid_output = output.index_select(0, problem.valid_rows)
+        score, scale = math.nan, 1.0
+        if len(valid_output):
+            fit = objective.fit(valid_output, problem.valid_targets)
+            prefix = "valid" if averaging == "last" else "ensemble_valid"
+            if math.isfinite(score := fit["loss"]):
+                row |= {f"{prefix}_{name}": value for name, value in fit.items()}
+                if self._settings.recipe != "paper":
+                    score, scale = objective.calibrated(valid_output, problem.valid_targets)
+            better = score < self._best["score"]
+        else:
+            better = bool(output.isfinite().all())
+        if better and self._settings.averaging in (None, averaging):
+            self._best_weights = [each.clone() for each in weights]
+            self._best = {"score": score, "scale": scale, "valid_output": valid_output}
+            self._best |= {"averaging": averaging, "epoch": row["epoch"]}
+        return output
+
+    def best(self) -> Trial:
+        if not self._best_weights:
+            raise FloatingPointError("the loss is not finite")
+        torch._foreach_copy_(self._probed, self._best_weights)
+        return Trial(settings=self._settings, network=self._probe, history=self._history, **self._best)
+
+
+def _network(problem: Problem, settings: Settings) -> Network:
+    separate: tuple[Operator, ...] = ("own", "incoming", "outgoing") if problem.directed else ("own", "incoming")
+    classifies = problem.objective.task == "classification"
+    architecture = Architecture(
+        inputs=int(problem.features.shape[1]),
+        hidden=settings.hidden,
+        outputs=problem.objective.outputs,
+        operators=separate if settings.layers == "separate" else (settings.layers,),
+        depth=settings.depth,
+        propagation="convolution" if classifies else "average",
+    )
+    return Network(architecture, settings.dropout, settings.dropout if classifies else 0).to(problem.train_rows.device)
+
+
+def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
+    groups = [
+        {"params": network.first.parameters(), "weight_decay": settings.weight_decay},
+        {"params": network.second.parameters(), "weight_decay": settings.output_decay},
+    ]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9)
+    return torch.optim.Adam(groups, settings.learning_rate, fused=True)
+
+
+def _preconditioner(network: Network, settings: Settings, labelled: Tensor, objective: Objective) -> KFAC | None:
+    if settings.damping is None:
+        return None
+    return KFAC(
+        network,
+        settings.damping,
+        labelled=labelled,
+        gamma=settings.gamma,
+        total_steps=settings.epochs,
+        likelihood=objective.likelihood,
+    )
