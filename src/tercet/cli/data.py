@@ -12,7 +12,11 @@ from tercet.io.options import ReadOptions
 _MIRRORS_SHOWN = 20
 
 
-def inspect(data: Positional[str], options: Annotated[ReadOptions, arg(name="")], json: bool = False) -> None:
+def inspect(
+    data: Annotated[Positional[str], arg(metavar="DATA")],
+    options: Annotated[ReadOptions, arg(name="")],
+    json: bool = False,
+) -> None:
     """Show what was read from a file, what was skipped, and why.
 
     Args:
@@ -50,7 +54,7 @@ def _file_row(file: dict[str, Any]) -> dict[str, Any]:
 
 
 def export(
-    run: Positional[Path],
+    run: Annotated[Positional[Path], arg(metavar="RUN")],
     out: Path,
     format: Literal["parquet", "npz", "word2vec", "projector"] | None = None,
     relations: bool = False,

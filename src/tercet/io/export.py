@@ -10,7 +10,7 @@ import numpy as np
 
 from tercet.errors import InputError
 from tercet.io.folder import PathLike, atomic_path
-from tercet.io.writing import spreadsheet_safe, text_file
+from tercet.io.writing import text_file
 
 FORMATS = {".parquet": "parquet", ".npz": "npz", ".txt": "word2vec", ".vec": "word2vec", ".tsv": "projector"}
 
@@ -84,7 +84,7 @@ def _projector(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> 
         if len(texts) > 1:  # the projector expects a header just when there are several columns
             file.write("\t".join(texts) + "\n")
         for row in zip(*texts.values(), strict=True):
-            file.write("\t".join(spreadsheet_safe(re.sub(r"\s", " ", text)) for text in row) + "\n")
+            file.write("\t".join(re.sub(r"\s", " ", text) for text in row) + "\n")
     tensor, names = (json.dumps(file.name, ensure_ascii=False) for file in (path, metadata))
     entry = f"embeddings {{\n  tensor_name: {tensor}\n  tensor_path: {tensor}\n  metadata_path: {names}\n}}\n"
     earlier = config.read_text(encoding="utf-8") if config.exists() else ""

@@ -1,7 +1,7 @@
 """Tables that have typed, named columns of their own: Parquet files and DataFrames."""
 
 from collections.abc import Sequence
-from datetime import date, datetime, time
+from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def frame_columns(frame: Any) -> NamedColumns:
         return [(name, _plain(table.column(at), name)) for at, name in enumerate(table.column_names)]
     index = [(name, frame.index.get_level_values(at)) for at, name in enumerate(frame.index.names) if name is not None]
     named = [*((name, level) for name, level in index if name not in frame.columns), *frame.items()]
-    return [(str(name), python_column(values, str(name))) for name, values in named]
+    dense = ((name, values.sparse.to_dense() if hasattr(values, "sparse") else values) for name, values in named)
+    return [(str(name), python_column(values, str(name))) for name, values in dense]
 
 
 def python_column(values: Sequence[Any], name: str, path: Path | None = None) -> pa.ChunkedArray:
@@ -63,7 +64,7 @@ def cell_text(value: Any) -> str:
         value = value.date()
     if isinstance(value, bytes):
         return value.decode()
-    return value.isoformat() if type(value) is date else str(value)
+    return str(value)
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -72,10 +73,9 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     values = pc.unique(column).drop_null()
-    texts = pa.array(map(cell_text, values.to_numpy(zero_copy_only=False).tolist()), pa.string())
-    if pa.types.is_temporal(column.type):
-        texts = pa.array(map(cell_text, values.to_pylist()), pa.string())
-    return texts.take(pc.index_in(column, values))
+    # float32 goes by way of text, to give 0.1 and not the 0.10000000149 that widening would.
+    plain = values.cast(pa.string()).cast(pa.float64()) if pa.types.is_float32(values.type) else values
+    return pa.array(map(cell_text, plain.to_pylist()), pa.string()).take(pc.index_in(column, values))
 
 
 def is_numeric(column: pa.ChunkedArray) -> bool:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -12,6 +13,7 @@ _FEWEST_MIRRORED = 3
 _SAMPLE_PER_RELATION = 2000
 _MAX_MATCHES = 20_000_000
 _SHOWN = 3
+_SHOWN_CHARACTERS = 80
 
 
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
@@ -59,8 +61,25 @@ def inspect_graph(graph: Graph) -> dict[str, Any]:
             {"relation": graph.relations[relation], "mirror": graph.relations[mirror], "share": round(share, 4)}
             for relation, mirror, share in find_mirrors(graph.train, len(graph.entities))
         ],
+        "look_alikes": _look_alikes(graph.relations) + _look_alikes(graph.entities),
         "notes": notes + graph.reading.get("notes", []),
     }
+
+
+def _look_alikes(names: list[str]) -> list[list[str]]:
+    """Groups of names that differ only in letter case, spacing, character width or invisible characters."""
+
+    def look(name: str) -> str:
+        if name.isascii() and name.isprintable() and "  " not in name:
+            return name.lower()
+        return "".join(filter(str.isprintable, " ".join(normalize("NFKC", name).casefold().split())))
+
+    hashes = np.fromiter((hash(look(name)) for name in names), np.int64, len(names))
+    ordered = np.sort(hashes)
+    groups: dict[str, list[str]] = {}
+    for at in np.flatnonzero(is_among(hashes, ordered[1:][ordered[1:] == ordered[:-1]])):
+        groups.setdefault(look(names[at]), []).append(names[at])
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _occur_in(few: np.ndarray, many: np.ndarray) -> np.ndarray:
@@ -133,6 +152,8 @@ def short_summary(report: dict[str, Any]) -> str:
         lines.append(f"symmetric relations: {_first_few(symmetric)}")
     if inverse := [" / ".join(pair) for pair in pairs if len(pair) == 2]:
         lines.append(f"relations that mirror each other: {_first_few(inverse)}")
+    if alike := [" / ".join(map(repr, group[:_SHOWN])) for group in report["look_alikes"]]:
+        lines.append(f"names that look alike and were kept apart: {_first_few(alike)}")
     return "\n".join(lines + report["notes"])
 
 
@@ -141,4 +162,10 @@ def _count(count: int, one: str, many: str | None = None) -> str:
 
 
 def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
+    """As many as fit on a line, or else their number."""
+    shown = names[:_SHOWN]
+    while len(", ".join(shown)) > _SHOWN_CHARACTERS:
+        shown.pop()
+    if not shown:
+        return f"{len(names):,}"
+    return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,21 @@ import pyarrow.compute as pc
 
 from tercet.errors import InputError
 
+MAX_COLUMNS = 250_000
 SAMPLE_ROWS = 200
 # Python's white space, and the byte-order mark that joining files leaves at the start of a line.
 SPACES = "".join(char for char in map(chr, range(0x3001)) if char.isspace()) + "\ufeff"
 
 Row = tuple[int, list[str]]  # (line, cells)
-Piece = tuple[list[pa.Array], np.ndarray]  # (columns, each row's line)
 HeaderTest = bool | Callable[[list[str]], bool]
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a table, with the line of each and the number of blank ones already dropped."""
+
+    columns: list[pa.Array]
+    lines: np.ndarray
+    blank_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Shape:
     header: HeaderTest = True
     min_columns: int = 1
     pad: bool = False
+    is_data: Callable[[list[str], list[list[str]]], bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,20 +50,24 @@ class Layout:
 
     def piece(self, rows: Iterable[Row], path: Path) -> Piece:
         """Rows as columns of text. A row may differ in width only by blank cells at its end."""
-        kept, lines = [], []
+        kept, lines, blank_rows = [], [], 0
         for line, cells in rows:
             if line < self.first_line:
                 continue
             if len(cells) != self.width:
                 filled = filled_width(cells)
-                if filled > self.width or (filled and len(cells) < self.fewest_cells):
+                if not filled:
+                    blank_rows += 1
+                    continue
+                if filled > self.width or len(cells) < self.fewest_cells:
                     needed = max(self.fewest_cells, len(self.header or []))
                     raise InputError(wrong_width(max(filled, min(len(cells), needed)), needed), path, line)
                 cells = (cells + [""] * self.width)[: self.width]
             kept.append(cells)
             lines.append(line)
         columns = zip(*kept, strict=True) if kept else [()] * self.width
-        return [clean_text(pa.array(column, pa.string())) for column in columns], np.array(lines, dtype=np.int32)
+        texts = [clean_text(pa.array(column, pa.string())) for column in columns]
+        return Piece(texts, np.array(lines, dtype=np.int32), blank_rows)
 
 
 def wrong_width(found: int, needed: int) -> str:
@@ -83,8 +97,11 @@ def find_layout(sample: list[Row], shape: Shape, path: Path) -> Layout:
     """The layout that the first rows show. `sample` holds no blank rows."""
     if not sample:
         raise InputError("the file is empty", path)
+    for line, cells in sample:
+        if len(cells) > MAX_COLUMNS:
+            raise InputError(f"the row has more columns than the limit of {MAX_COLUMNS:,}", path, line)
     rows = [[cell.strip(SPACES) for cell in cells] for _, cells in sample]
-    at = _header_row(rows, shape.header)
+    at = _header_row(rows, shape)
     if at is not None:
         header = rows[at][: filled_width(rows[at])]
         if shape.header is not True and not all(_is_title(row, max(shape.min_columns, 2)) for row in rows[:at]):
@@ -92,20 +109,29 @@ def find_layout(sample: list[Row], shape: Shape, path: Path) -> Layout:
             raise InputError(cause, path, sample[at][0])
         width = max(len(header), commonest(map(len, rows[at:])))
         return Layout(header, at, sample[at][0] + 1, width, 1 if shape.pad else len(header))
-    comments = next((index for index, row in enumerate(rows) if not _is_comment(row, len(rows[-1]))), 0)
-    rows = rows[comments:]
+    titles = _titles_without_header(rows, [line for line, _ in sample], shape)
+    rows = rows[titles:]
     width = commonest(map(len, rows))
     if any(len(row) == shape.min_columns > width for row in rows) or shape.pad:
         width = max(width, shape.min_columns)
     filled = max(filled_width(row) for row in rows if len(row) <= width)
     fewest = 1 if shape.pad else min(width, max(filled, shape.min_columns))
-    return Layout(None, comments, sample[comments][0], width, fewest)
+    return Layout(None, titles, sample[titles][0], width, fewest)
 
 
-def _header_row(rows: list[list[str]], header: HeaderTest) -> int | None:
-    if callable(header):
-        return next((index for index, row in enumerate(rows) if header(row)), None)
-    if not header:
+def _titles_without_header(rows: list[list[str]], lines: list[int], shape: Shape) -> int:
+    """Comments, or single cells with a blank line below them. A single cell alone may be a broken row."""
+    single = next((index for index, row in enumerate(rows) if _count_filled(row) > 1), 0)
+    if single and shape.min_columns > 1 and lines[single] > lines[single - 1] + 1:
+        return single
+    return next((index for index, row in enumerate(rows) if not _is_comment(row, len(rows[-1]))), 0)
+
+
+def _header_row(rows: list[list[str]], shape: Shape) -> int | None:
+    if callable(shape.header):
+        candidates = (index for index, row in enumerate(rows) if shape.header(row))
+        return next((index for index in candidates if not (shape.is_data and shape.is_data(rows[index], rows))), None)
+    if not shape.header:
         return None
     # A header names all columns, except perhaps an index at the left; a title fills few of them.
     width = commonest(map(len, reversed(rows)))

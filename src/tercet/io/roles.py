@@ -12,9 +12,9 @@ ROLES = ("head", "relation", "tail")
 
 # In order of preference: beside `subject`, a column `source` says where the fact came from.
 _WORDS = (
-    "head subject subj source src from start entity1 node1 e1 sub h s x",
+    "head subject subj source src from start entity1 node1 sub h s x",
     "relation predicate relationship rel pred metaedge edge property interaction link type label r p",
-    "tail object obj target dst destination to end entity2 node2 e2 t o y",
+    "tail object obj target dst destination to end entity2 node2 t o y",
 )
 _ENDINGS = ("", "id", "type", "name", "entity", "node", "uri", "iri", "label")
 _RANKS = [
@@ -26,7 +26,8 @@ _RANKS = [
     for role, words in zip(ROLES, _WORDS, strict=True)
 ]
 _UNNAMED_FRAME = ["", "0", "1", "2"]
-_ENOUGH_ROWS_TO_JUDGE = 20
+_RELATION_HEADINGS = ("relation", "predicate", "relationship", "relationtype")
+_FACTS_PER_RELATION = 10
 _CHOOSE = "choose the head, relation and tail columns with --columns"
 
 Chosen = Sequence[str | int] | None
@@ -49,6 +50,18 @@ def is_header(cells: list[str], chosen: Chosen) -> bool:
     if names and names & {cell.casefold() for cell in cells}:
         return len(names & {cell.casefold() for cell in cells}) >= min(2, len(names))
     return cells == _UNNAMED_FRAME or None not in named_roles(cells)
+
+
+def is_fact(cells: list[str], rows: list[list[str]]) -> bool:
+    """`node1 link node2` reads like a header, until other rows turn out to have the relation `link` too."""
+    at = named_roles(cells)[1]
+    if at is None:
+        return False
+    return any(row[at : at + 1] == [cells[at]] and _filled(row) != _filled(cells) for row in rows)
+
+
+def _filled(row: list[str]) -> set[str]:
+    return set(row) - {""}
 
 
 def find_columns(table: Table, chosen: Chosen) -> list[int]:
@@ -96,7 +109,7 @@ def _position(table: Table, column: str | int) -> int:
 def doubt_first_row(table: Table, positions: list[int], *, refuse: bool) -> list[str]:
     """Notes on a first row that may be a header in unknown words, as none of its names occurs again.
 
-    With `refuse`, strong signs are an error: the row has header words, or every other relation recurs.
+    With `refuse`, strong signs are an error: the row has header words, or its relation alone is a rare one.
     """
     if table.header is not None or table.lines is None or len(table) < 3:
         return []
@@ -107,9 +120,10 @@ def doubt_first_row(table: Table, positions: list[int], *, refuse: bool) -> list
         return []
     counts = pc.value_counts(relations).field("counts").to_numpy()
     has_header_words = named_roles([name for name in first if len(name) > 1]).count(None) <= 1
-    alone = (counts == 1).sum() == 1
+    has_header_words |= header_word(first[1]) in _RELATION_HEADINGS
+    stands_out = (counts == 1).sum() == 1 and len(table) >= _FACTS_PER_RELATION * len(counts)
     as_header = "--columns " + " ".join(f"'{name}'" if " " in name else name for name in first)
-    if refuse and (has_header_words or (alone and len(table) >= _ENOUGH_ROWS_TO_JUDGE)):
+    if refuse and (has_header_words or stands_out):
         cause = f"this row ({', '.join(first)}) looks like a header, as none of its names occurs again"
         fixes = f"if it is one, name the head, relation and tail columns, as in {as_header}"
         raise table.error(f"{cause}; {fixes}; if it is a fact, pass --columns 0 1 2", 0)

@@ -1,14 +1,16 @@
 """A graph from whatever the user names: a file, a folder of splits, a data set, a DataFrame or a list."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from unicodedata import is_normalized, normalize
 
 import numpy as np
 
 from tercet.errors import InputError
 from tercet.io import datasets, rdf
-from tercet.io.graph import Graph
+from tercet.io.graph import Graph, distinct_rows
 from tercet.io.labels import read_labels
 from tercet.io.options import ReadOptions
 from tercet.io.streams import unpacked_name
@@ -80,28 +82,49 @@ def _locate(data: Any) -> tuple[dict[str, Any], list[str]]:
 
 
 def _merged(splits: dict[str, Triples], notes: list[str]) -> Graph:
-    reading = {"files": [{"split": split, **part.reading} for split, part in splits.items()], "notes": notes}
-    train = splits["train"]
-    if len(splits) == 1:
-        return Graph(
-            train.entities, train.relations, train.ids, labels=train.labels, types=train.types, reading=reading
-        )
-    entities, entity_ids = _union([part.entities for part in splits.values()])
-    relations, relation_ids = _union([part.relations for part in splits.values()])
-    ids = {
-        split: np.stack([entity[part.ids[:, 0]], relation[part.ids[:, 1]], entity[part.ids[:, 2]]], axis=1)
-        for (split, part), entity, relation in zip(splits.items(), entity_ids, relation_ids, strict=True)
-    }
-    labels = {name: label for part in reversed(splits.values()) for name, label in part.labels.items()}
+    parts = list(splits.values())
+    entities, entity_ids, entity_twins = _union([part.entities for part in parts])
+    relations, relation_ids, relation_twins = _union([part.relations for part in parts])
+    twins = entity_twins | relation_twins
+    ids = {split: part.ids for split, part in splits.items()}
+    if len(parts) > 1 or twins:
+        for (split, old), entity, relation in zip(ids.items(), entity_ids, relation_ids, strict=True):
+            new = np.stack([entity[old[:, 0]], relation[old[:, 1]], entity[old[:, 2]]], axis=1)
+            ids[split] = distinct_rows(new) if twins else new
+    if twins:
+        notes = [*notes, f"names joined with their twins in another Unicode form: {len(twins):,}"]
+    files = [
+        {
+            "split": split,
+            **part.reading,
+            "triples": len(ids[split]),
+            "duplicates": part.reading["rows"] - len(ids[split]),
+        }
+        for split, part in splits.items()
+    ]
+    labels = {twins.get(name, name): label for part in reversed(parts) for name, label in part.labels.items()}
+    known = {*entities, *relations} if labels else set()
     # A type in a held-out file is a fact to predict, so only those of the training file are known.
-    return Graph(entities, relations, **ids, labels=labels, types=train.types, reading=reading)
+    types = {kind: [twins.get(name, name) for name in names] for kind, names in splits["train"].types.items()}
+    labels = {name: label for name, label in labels.items() if name in known}
+    return Graph(entities, relations, **ids, labels=labels, types=types, reading={"files": files, "notes": notes})
 
 
-def _union(lists: list[list[str]]) -> tuple[list[str], list[np.ndarray]]:
-    """The sorted names of all lists, and each list as positions among them."""
-    names = sorted(dict.fromkeys(name for part in lists for name in part))
+def _union(lists: list[list[str]]) -> tuple[list[str], list[np.ndarray], dict[str, str]]:
+    """The names of all these sorted lists, sorted; each list as positions among them; and the twins that were joined.
+
+    An accent can be stored in two ways that look the same. Where a name occurs in both, the composed one stays.
+    """
+    names = lists[0] if len(lists) == 1 else sorted(dict.fromkeys(chain.from_iterable(lists)))
+    twins = {name: normalize("NFC", name) for name in names if not is_normalized("NFC", name)}
+    if len(lists) == 1 and not twins:
+        return names, [np.arange(len(names), dtype=np.int32)], {}
+    present = set(names)
+    twins = {name: composed for name, composed in twins.items() if composed in present}
+    names = [name for name in names if name not in twins]
     position = {name: at for at, name in enumerate(names)}
-    return names, [np.fromiter(map(position.__getitem__, part), np.int32, len(part)) for part in lists]
+    position |= {name: position[composed] for name, composed in twins.items()}
+    return names, [np.fromiter(map(position.__getitem__, part), np.int32, len(part)) for part in lists], twins
 
 
 def _with_labels(graph: Graph, options: ReadOptions) -> Graph:

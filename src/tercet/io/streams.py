@@ -15,7 +15,7 @@ from typing import IO, Any
 from tercet.errors import InputError
 
 MAX_CELL_BYTES = 2**20
-MAX_LINE_BYTES = 2**26
+MAX_LINE_BYTES = 2**24
 FREELY_UNPACKED_BYTES = 2**28
 MAX_UNPACKING_RATIO = 200
 BLOCK_BYTES = 2**22

@@ -11,7 +11,7 @@ edges.header                                    # None if no row passed the test
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -24,7 +24,8 @@ import pyarrow.compute as pc
 
 from tercet.errors import InputError
 from tercet.io import frames, streams
-from tercet.io.delimited import SEPARATORS, read_delimited
+from tercet.io.delimited import DelimitedFile
+from tercet.io.dialects import SEPARATORS, Dialect
 from tercet.io.layout import SAMPLE_ROWS, HeaderTest, Layout, Piece, Shape, filled_width, find_layout, wrong_width
 from tercet.io.numbers import parse_numbers
 
@@ -138,7 +139,13 @@ def is_frame(source: Any) -> bool:
 
 
 def read_table(
-    source: Any, *, encoding: str | None = None, header: HeaderTest = True, min_columns: int = 1, pad: bool = False
+    source: Any,
+    *,
+    encoding: str | None = None,
+    header: HeaderTest = True,
+    min_columns: int = 1,
+    pad: bool = False,
+    is_data: Callable[[list[str], list[list[str]]], bool] | None = None,
 ) -> Table:
     """A table from a DataFrame or a path: delimited text (perhaps compressed), Parquet or a workbook.
 
@@ -147,12 +154,13 @@ def read_table(
     min_columns: how many columns the caller needs. It guides the choice of separator and keeps blank columns at
         the right from being dropped; the caller still checks `len(table.columns)`, and that there are rows.
     pad: fill short rows with blanks. Otherwise they are refused, as any of their cells may be the missing one.
+    is_data: given a row that passed for a header and the file's first rows, whether it is data after all.
     """
     if is_frame(source):
         return _typed(frames.frame_columns(source), None, "DataFrame")
     if not is_path(source):
         raise InputError(f"a table must be a path or a DataFrame, got a {type(source).__name__}")
-    path, shape = Path(source).expanduser(), Shape(header, min_columns, pad)
+    path, shape = Path(source).expanduser(), Shape(header, min_columns, pad, is_data)
     suffix = streams.format_suffix(path)
     if suffix in _ADVICE and path.is_file():
         raise InputError(f"cannot read {suffix} files as tables; {_ADVICE[suffix]}", path)
@@ -164,11 +172,10 @@ def read_table(
         rows, notes = sheet_rows(path, header)
         layout = find_layout([row for row in rows if filled_width(row[1])][:SAMPLE_ROWS], shape, path)
         return replace(_joined([layout.piece(rows, path)], layout, shape, path), format="workbook", notes=notes)
-    dialect, layout, pieces = read_delimited(path, encoding, shape)
-    notes = ["double quotes were read as quoting"] if dialect.separator == "\t" and dialect.quoted else []
-    return replace(
-        _joined(pieces, layout, shape, path), format=f"{SEPARATORS[dialect.separator]}-separated", notes=notes
-    )
+    file = DelimitedFile(path, encoding, shape)
+    notes = ["double quotes were read as quoting"] if file.dialect == Dialect("\t", quoted=True) else []
+    format = f"{SEPARATORS[file.dialect.separator]}-separated"
+    return replace(_joined(file.pieces, file.layout, shape, path), format=format, notes=notes)
 
 
 def _typed(named: frames.NamedColumns, path: Path | None, format: str) -> Table:
@@ -178,12 +185,12 @@ def _typed(named: frames.NamedColumns, path: Path | None, format: str) -> Table:
 
 
 def _joined(pieces: Sequence[Piece], layout: Layout, shape: Shape, path: Path) -> Table:
-    columns = [pa.chunked_array([piece[at] for piece, _ in pieces], pa.string()) for at in range(layout.width)]
-    lines = np.concatenate([lines for _, lines in pieces])
-    skipped = {"title": layout.titles}
+    columns = [pa.chunked_array([piece.columns[at] for piece in pieces], pa.string()) for at in range(layout.width)]
+    lines = np.concatenate([piece.lines for piece in pieces])
+    skipped = {"title": layout.titles, "blank": sum(piece.blank_rows for piece in pieces)}
     if all(column.null_count for column in columns):
         filled = reduce(pc.or_, (column.is_valid() for column in columns))
-        skipped["blank"] = len(lines) - pc.sum(filled).as_py()
+        skipped["blank"] += len(lines) - pc.sum(filled).as_py()
         columns, lines = [column.filter(filled) for column in columns], lines[filled.to_numpy()]
     if layout.header and len(layout.header) > 1 and len(repeats := _header_repeats(columns, layout.header)):
         skipped["repeated header"] = len(repeats)
@@ -212,6 +219,7 @@ def _header_repeats(columns: list[pa.ChunkedArray], header: list[str]) -> np.nda
 def _check_cell_sizes(table: Table) -> None:
     for column in table.columns:
         if pa.types.is_string(column.type) and column.nbytes > streams.MAX_CELL_BYTES:
-            row = pc.index(pc.greater(pc.binary_length(column), streams.MAX_CELL_BYTES), True).as_py()
-            if row >= 0:
+            lengths = pc.binary_length(column)
+            if (pc.max(lengths).as_py() or 0) > streams.MAX_CELL_BYTES:
+                row = pc.index(lengths, pc.max(lengths)).as_py()
                 raise table.error(f"a cell is longer than the limit of {streams.MAX_CELL_BYTES >> 20} MiB", row)

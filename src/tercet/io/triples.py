@@ -1,7 +1,7 @@
 """Facts from a file, a DataFrame or a list, as names and ids."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tercet.io import rdf
 from tercet.io.frames import python_column
 from tercet.io.graph import distinct_rows
 from tercet.io.options import Columns, three_columns
-from tercet.io.roles import ROLES, doubt_first_row, find_columns, is_header
+from tercet.io.roles import ROLES, doubt_first_row, find_columns, is_fact, is_header
 from tercet.io.tables import Table, is_frame, is_path, read_table
 
 _ROWS_AT_ONCE = 2**16
@@ -84,7 +84,7 @@ def read_split(source: Any, columns: Columns, encoding: str | None, *, main: boo
     texts = _names(table, positions, blanks=False)
     notes = table.notes + (doubt_first_row(table, positions, refuse=columns is None) if main else [])
     titles = [name or str(at) for at, name in enumerate(table.header or [""] * len(table.columns))]
-    reading = {
+    reading: dict[str, Any] = {
         "path": None if table.path is None else str(table.path),
         "format": table.format,
         "header": table.header is not None,
@@ -118,7 +118,8 @@ def _read_source(
     if is_path(source) and rdf.is_rdf(Path(source)):
         (table, described), chosen = rdf.read_rdf(Path(source).expanduser(), encoding), None
     elif is_path(source) or is_frame(source):
-        table = read_table(source, encoding=encoding, header=partial(is_header, chosen=chosen), min_columns=3, pad=pad)
+        header = partial(is_header, chosen=chosen)
+        table = read_table(source, encoding=encoding, header=header, min_columns=3, pad=pad, is_data=is_fact)
     else:
         table = _list_table(source, chosen)
     if not len(table):
@@ -140,7 +141,7 @@ def _list_table(source: Any, chosen: Sequence[str | int] | None) -> Table:
     if isinstance(source, Set):
         rows.sort(key=repr)  # a set's order changes from one process to the next
     columns = [python_column(column, str(at)) for at, column in enumerate(zip(*rows, strict=True))]
-    return replace(Table(columns), format="list")
+    return Table(columns, format="list")
 
 
 def _names(table: Table, positions: list[int], blanks: bool) -> list[pa.ChunkedArray]:

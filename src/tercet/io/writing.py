@@ -68,8 +68,8 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
     if _TRIPLE in rows[1:]:  # such a fact would pass for a repeated header
         rows[0] = ("subject", "predicate", "object")
     with text_file(path) as file:
-        quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL
-        csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting).writerows(rows)
+        for row in rows:
+            file.write(separator.join(row if plain else ('"' + name.replace('"', '""') + '"' for name in row)) + "\n")
 
 
 @contextmanager
