@@ -16,7 +16,7 @@ import pyarrow.csv
 from tercet.errors import InputError
 from tercet.io import streams
 from tercet.io.dialects import BadQuote, Dialect, find_separator, tabs_are_quoted
-from tercet.io.layout import Layout, Piece, Row, Shape, clean_text, find_layout
+from tercet.io.layout import Layout, NoRows, Piece, Row, Shape, clean_text, find_layout
 
 _EXCEL_HINT = re.compile(rb'"?sep=([\t,;|])"?[\t,;| ]*(?=[\r\n])')
 _FIRST_LINES = re.compile(rb"(?:\s*+[^\r\n]++){1,20}")
@@ -45,7 +45,7 @@ class DelimitedFile:
         while not block.strip():
             self._line += streams.count_lines(block)
             if not (block := next(self._blocks, b"")):
-                raise InputError("the file is empty", self.path)
+                raise NoRows("the file is empty", self.path)
         if named := _EXCEL_HINT.match(block):
             block = block[named.end() :]
         block += next(self._blocks, b"")  # a short last line, or the rest of a very wide start

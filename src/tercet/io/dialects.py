@@ -17,6 +17,7 @@ SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "spa
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _OPEN_QUOTE = re.compile(r'[ \t]*"(?:[^"]++|"")*+\Z')
 _BARE_COMMA = re.compile(r",(?! )(?:(?<!\d,)|(?!\d))")  # unlike those of "Osei, Kofi" and "2,5"
+_QUOTED_ROW = re.compile(rb'"[^"\t\r\n]*"(?:\t"[^"\t\r\n]*")+[\r\n]')
 _HEADER_WITHIN = 20
 
 
@@ -89,7 +90,8 @@ def find_separator(text: str, shape: Shape, suffix: str) -> str:
 
 def _merit(separator: str, text: str, shape: Shape, suffix: str) -> tuple[float, ...] | None:
     """The signs for a separator, strongest first, or None if it is out of the question."""
-    rows = [cells for _, cells in Dialect(separator, separator != "\t").sample(text)]
+    dialect = Dialect(separator, separator != "\t" or ('"' in text and tabs_are_quoted([text.encode()], None)))
+    rows = [cells for _, cells in dialect.sample(text)]
     known_header = callable(shape.header) and any(
         len(cells) > 1 and shape.header([cell.strip(SPACES) for cell in cells]) for cells in rows[:_HEADER_WITHIN]
     )
@@ -123,8 +125,8 @@ def tabs_are_quoted(blocks: Iterable[bytes], width: int | None) -> bool:
     around_all_text = r'"(?:[^"]|"")*"|[-+.,:/\deE ]*|NA|TRUE|FALSE|True|False'
     if not (quoted.all_cells_match(text, where_needed) or quoted.all_cells_match(text, around_all_text)):
         return False
-    if quoted.all_cells_match(text, r'"(?:[^"\t\r\n]|"")*"|[^"\t\r\n]*'):
+    if _QUOTED_ROW.match(text) or quoted.all_cells_match(text, r'"(?:[^"\t\r\n]|"")*"|[^"\t\r\n]*'):
         return True
     # Two stray quotes can pass for one long cell. If the lines make a regular table as they are, they are its rows.
-    width = width or len(quoted.sample(text.decode())[0][1])
+    width = width or next((len(cells) for _, cells in quoted.sample(text.decode())), 0)
     return not all(len(cells) == width for _, cells in plain.rows(text.decode()) if filled_width(cells))

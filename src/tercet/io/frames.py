@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tercet.errors import InputError
 from tercet.io.layout import clean_text
+from tercet.io.numbers import widened
 from tercet.io.streams import check_unpacked_size, open_bytes
 
 NamedColumns = list[tuple[str, pa.ChunkedArray]]
@@ -73,9 +74,8 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     values = pc.unique(column).drop_null()
-    # float32 goes by way of text, to give 0.1 and not the 0.10000000149 that widening would.
-    plain = values.cast(pa.string()).cast(pa.float64()) if pa.types.is_float32(values.type) else values
-    return pa.array(map(cell_text, plain.to_pylist()), pa.string()).take(pc.index_in(column, values))
+    plain = widened(values.to_numpy()).tolist() if pa.types.is_float32(values.type) else values.to_pylist()
+    return pa.array(map(cell_text, plain), pa.string()).take(pc.index_in(column, values))
 
 
 def is_numeric(column: pa.ChunkedArray) -> bool:

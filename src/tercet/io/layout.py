@@ -21,6 +21,10 @@ Row = tuple[int, list[str]]  # (line, cells)
 HeaderTest = bool | Callable[[list[str]], bool]
 
 
+class NoRows(InputError):
+    """A source that is readable, and holds nothing."""
+
+
 class Piece(NamedTuple):
     """Consecutive rows of a table, with the line of each and the number of blank ones already dropped."""
 
@@ -96,7 +100,7 @@ def commonest(values: Iterable[int]) -> int:
 def find_layout(sample: list[Row], shape: Shape, path: Path) -> Layout:
     """The layout that the first rows show. `sample` holds no blank rows."""
     if not sample:
-        raise InputError("the file is empty", path)
+        raise NoRows("the file is empty", path)
     for line, cells in sample:
         if len(cells) > MAX_COLUMNS:
             raise InputError(f"the row has more columns than the limit of {MAX_COLUMNS:,}", path, line)

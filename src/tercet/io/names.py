@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from urllib.parse import unquote
 
 import numpy as np
 
 from tercet.errors import InputError
 
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+NAME_PREFIX = "urn:tercet:"  # makes an IRI of a name that is not one
 _SUGGESTIONS = 3
 _CANDIDATES_SHOWN = 10
 _LEAST_SIMILARITY = 60
@@ -102,6 +104,8 @@ def _spellings(name: str) -> Iterable[str]:
         yield name[1:-1]
     if name.startswith("'") and name[1:].startswith(FORMULA_SIGNS):  # as tercet's own CSV files guard it
         yield name[1:]
+    if name.startswith(NAME_PREFIX):
+        yield unquote(name.removeprefix(NAME_PREFIX))
 
 
 def _last_part(name: str) -> str:

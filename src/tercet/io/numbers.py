@@ -1,8 +1,13 @@
-"""Numbers from text, with a decimal point or a decimal comma."""
+"""Numbers and their digits."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    """float32 as the float64 with the same shortest digits: 0.1, where a cast gives 0.10000000149."""
+    return pa.array(values).cast(pa.string()).cast(pa.float64()).to_numpy()
 
 
 def parse_numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray:

@@ -25,6 +25,7 @@ _RANKS = [
     }
     for role, words in zip(ROLES, _WORDS, strict=True)
 ]
+_USUAL_HEADERS = (ROLES, ("subject", "predicate", "object"))
 _UNNAMED_FRAME = ["", "0", "1", "2"]
 _RELATION_HEADINGS = ("relation", "predicate", "relationship", "relationtype")
 _FACTS_PER_RELATION = 10
@@ -55,7 +56,7 @@ def is_header(cells: list[str], chosen: Chosen) -> bool:
 def is_fact(cells: list[str], rows: list[list[str]]) -> bool:
     """`node1 link node2` reads like a header, until other rows turn out to have the relation `link` too."""
     at = named_roles(cells)[1]
-    if at is None:
+    if at is None or any(set(usual) <= set(map(header_word, cells)) for usual in _USUAL_HEADERS):
         return False
     return any(row[at : at + 1] == [cells[at]] and _filled(row) != _filled(cells) for row in rows)
 

@@ -12,10 +12,11 @@ from tercet.errors import InputError
 from tercet.io import datasets, rdf
 from tercet.io.graph import Graph, distinct_rows
 from tercet.io.labels import read_labels
+from tercet.io.layout import NoRows
 from tercet.io.options import ReadOptions
 from tercet.io.streams import unpacked_name
 from tercet.io.tables import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, is_path
-from tercet.io.triples import NoTriples, Triples, read_split
+from tercet.io.triples import Triples, read_split
 
 _SPLIT_OF = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -33,7 +34,7 @@ def read_graph(data: Any, options: ReadOptions | None = None) -> Graph:
     for split, source in sources.items():
         try:
             splits[split] = read_split(source, options.columns, options.encoding, main=split == "train")
-        except NoTriples:
+        except NoRows:
             if split == "train":
                 raise
             notes.append(f"{source} holds no triples")

@@ -21,6 +21,7 @@ MAX_UNPACKING_RATIO = 200
 BLOCK_BYTES = 2**22
 
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_READ_AHEAD = 2**18
 _GZIP_MAGIC = b"\x1f\x8b"
 _WIDE_TEXT = re.compile(rb"(?:[^\0]\0){6}|(?:\0[^\0]){6}")
 
@@ -69,6 +70,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 return
             with _UNPACKERS[suffix](file) as stream:
+                if file.seekable():
+                    _skim(stream, file, path)
                 yield io.BufferedReader(_Unpacked(stream, path), 2**16)
     except FileNotFoundError:
         raise InputError("no such file", path) from None
@@ -77,6 +80,15 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise InputError(f"cannot read the file: {cause}", path) from error
+
+
+def _skim(stream: IO[bytes], packed: IO[bytes], path: Path) -> None:
+    """Unpack without keeping anything for as long as the ratio looks excessive, so that a refusal comes early."""
+    size = 0
+    while packed.tell() <= size // MAX_UNPACKING_RATIO + _READ_AHEAD and (data := stream.read(2**20)):
+        size += len(data)
+        check_unpacked_size(path, size)
+    stream.seek(0)
 
 
 def count_lines(text: bytes) -> int:

@@ -14,6 +14,7 @@ from tercet.errors import InputError
 from tercet.io import rdf
 from tercet.io.frames import python_column
 from tercet.io.graph import distinct_rows
+from tercet.io.layout import NoRows
 from tercet.io.options import Columns, three_columns
 from tercet.io.roles import ROLES, doubt_first_row, find_columns, is_fact, is_header
 from tercet.io.tables import Table, is_frame, is_path, read_table
@@ -63,10 +64,6 @@ class Rows(NamedTuple):
     tails: list[Any]
     lines: list[int | None]
     """None where the source has no lines to give: RDF, Parquet, a DataFrame or a list."""
-
-
-class NoTriples(InputError):
-    """A source that is readable, and holds no facts."""
 
 
 def read_triples(source: Any, columns: Columns = None, encoding: str | None = None) -> Triples:
@@ -126,7 +123,7 @@ def _read_source(
         cause = "no triples below the header" if table.header and table.lines is not None else "no triples"
         if literals := table.skipped.get(rdf.LITERAL):
             cause += f": all {literals:,} statements have a literal as their object"
-        raise NoTriples(cause, table.path)
+        raise NoRows(cause, table.path)
     return table, find_columns(table, chosen), described
 
 

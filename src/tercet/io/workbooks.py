@@ -4,13 +4,14 @@ import io
 import re
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from tercet.errors import InputError
 from tercet.io.frames import cell_text
-from tercet.io.layout import SAMPLE_ROWS, HeaderTest, Row, filled_width
+from tercet.io.layout import SAMPLE_ROWS, HeaderTest, NoRows, Row, filled_width
 from tercet.io.streams import check_unpacked_size, open_bytes
 
 _BYTES_PER_CELL = 8
@@ -25,12 +26,13 @@ def sheet_rows(path: Path, header: HeaderTest) -> tuple[list[Row], list[str]]:
         _check_size(content, path)
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = {name: load(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"not a readable workbook ({error})", path) from error
     texts = {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items() if rows}
     if not texts:
-        raise InputError("the file is empty", path)
+        raise NoRows("the file is empty", path)
 
     def merit(name: str) -> tuple[bool, bool]:
         start = texts[name][:SAMPLE_ROWS]

@@ -14,13 +14,13 @@ from urllib.parse import quote
 
 from tercet.errors import InputError
 from tercet.io.folder import PathLike, atomic_path
-from tercet.io.names import FORMULA_SIGNS
+from tercet.io.names import FORMULA_SIGNS, NAME_PREFIX
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FRAME_FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", ".json": "json", ".parquet": "parquet", ".nt": "nt"}
-NAME_PREFIX = "urn:tercet:"
+_ROWS_AT_ONCE = 2**16
 _TRIPLE = ("head", "relation", "tail")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
@@ -53,8 +53,9 @@ def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
             raise InputError("N-Triples needs the columns head, relation and tail; choose CSV or JSON for this table")
         file.writelines(_statements(frame[list(_TRIPLE)].dropna().itertuples(index=False)))
     else:
-        separator = "\t" if format == "tsv" else ","
-        file.writelines(_delimited(row, separator) for row in (frame.columns, *_rows(frame)))
+        writer = csv.writer(_LineFeeds(file), delimiter="\t" if format == "tsv" else ",")
+        writer.writerow(spreadsheet_safe(str(name)) for name in frame.columns)
+        writer.writerows(_rows(frame, guarded=True))
 
 
 def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
@@ -62,11 +63,13 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
 
     Names are not guarded against spreadsheets, as that would change them.
     """
-    rows = [_TRIPLE, *map(tuple, triples)]
+    header: tuple[str, ...] = _TRIPLE
+    rows = list(map(tuple, triples))
+    while header in rows:  # such a fact would pass for a repeated header
+        header = tuple(f"{role}_" for role in header)
+    rows.insert(0, header)
     separator = "," if ".csv" in Path(path).name.lower() else "\t"
     plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)
-    if _TRIPLE in rows[1:]:  # such a fact would pass for a repeated header
-        rows[0] = ("subject", "predicate", "object")
     with text_file(path) as file:
         for row in rows:
             file.write(separator.join(row if plain else ('"' + name.replace('"', '""') + '"' for name in row)) + "\n")
@@ -110,20 +113,29 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _rows(frame: "pd.DataFrame") -> Iterator[tuple[Any, ...]]:
-    columns = []
-    for _, column in frame.items():
-        # float32 goes by way of text, to give 0.1 and not the 0.10000000149 that widening would.
-        values = (column.to_numpy().astype(str).astype(float) if column.dtype == "float32" else column).tolist()
-        columns.append([None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)])
-    return zip(*columns, strict=True)
+def _rows(frame: "pd.DataFrame", guarded: bool = False) -> Iterator[tuple[Any, ...]]:
+    from tercet.io.numbers import widened
+
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        columns = []
+        for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items():
+            values = (widened(column.to_numpy()) if column.dtype == "float32" else column).tolist()
+            if guarded and column.dtype.kind not in "biuf":
+                values = [spreadsheet_safe(value) if isinstance(value, str) else value for value in values]
+            if column.hasnans:
+                values = [None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)]
+            columns.append(values)
+        yield from zip(*columns, strict=True)
 
 
-def _delimited(row: Iterable[Any], separator: str) -> str:
-    line = io.StringIO()
-    cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-    csv.writer(line, delimiter=separator).writerow(cells)  # only its own CRLF makes it quote both CR and LF
-    return line.getvalue()[:-2] + "\n"
+class _LineFeeds:
+    """The csv module quotes both CR and LF only if it ends its rows with both; this takes the CR off again."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row[:-2] + "\n")
 
 
 def _statements(triples: Iterable[Sequence[str]]) -> Iterator[str]:
