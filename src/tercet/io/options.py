@@ -12,18 +12,25 @@ Columns = str | Sequence[str | int] | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions(Options):
+class FileOptions(Options):
     columns: tuple[str, ...] | None = None
     """The head, relation and tail columns, as header names or as positions from 0."""
     encoding: str | None = None
     """The encoding of text that is not UTF-8, such as cp1252 or utf-16."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", three_columns(self.columns))
+        super().__post_init__()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(FileOptions):
     labels: str | None = None
     """A table with the columns id, label and type (one of the last two may be absent)."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.labels, str | PathLike | None):
             raise InputError(f"labels must be the path of a table, got a {type(self.labels).__name__}")
-        object.__setattr__(self, "columns", three_columns(self.columns))
         super().__post_init__()
 
 

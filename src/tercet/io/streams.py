@@ -129,6 +129,12 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
                 return
 
 
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """The lines that are not blank, without the spaces around them."""
+    lines = (line.decode().strip() for block in text_blocks(path, encoding) for line in block.splitlines())
+    return [line for line in lines if line]
+
+
 def _wrong_encoding(path: Path, encoding: str | None, line: int) -> InputError:
     hint = "name its encoding with --encoding (Windows programs write cp1252 or utf-16)"
     return InputError(f"the file is not {encoding or 'UTF-8'} text: {hint}", path, line)
