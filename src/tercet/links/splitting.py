@@ -1,0 +1,96 @@
+"""Holding facts out by seed. A fact and its mirror image go together, since either gives the other away."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tercet.errors import InputError
+from tercet.io.graph import Graph, distinct_rows, no_triples
+from tercet.io.inspection import find_mirrors
+from tercet.io.names import Names
+from tercet.links.options import TrainOptions
+
+_NEVER = np.iinfo(np.uint64).max
+
+
+def hold_out(graph: Graph, options: TrainOptions) -> Graph:
+    """The graph with validation facts, if it had none, and test facts too if it had neither.
+
+    Every entity and relation keeps a training fact.
+    """
+    if len(graph.valid):
+        if options.holdout_relations:
+            raise InputError("holdout_relations cannot apply: the data brings its own validation facts")
+        return graph
+    facts = graph.train
+    tickets, eligible = _tickets(graph, options)
+    size = min(int(options.holdout * eligible.sum()), options.holdout_limit)
+    tickets[~eligible] = _NEVER
+    # An entity's or relation's last ticket is never drawn.
+    last_of_entity, last_of_relation = (np.zeros(len(n), np.uint64) for n in (graph.entities, graph.relations))
+    for lasts, column in ((last_of_entity, 0), (last_of_relation, 1), (last_of_entity, 2)):
+        np.maximum.at(lasts, facts[:, column], tickets)
+    needed = (tickets == last_of_entity[facts[:, 0]]) | (tickets == last_of_entity[facts[:, 2]])
+    tickets[needed | np.isin(tickets, last_of_relation)] = _NEVER
+
+    splits = ["valid"] if len(graph.test) else ["valid", "test"]
+    size = min(size, int((tickets != _NEVER).sum()) // len(splits))
+    held: dict[str, Any] = {}
+    for split in splits:
+        drawn = tickets < np.partition(tickets, size)[size]
+        held[split], facts, tickets = facts[drawn], facts[~drawn], tickets[~drawn]
+    return replace(graph, train=facts, **held, reading=graph.reading | {"held_out_by_seed": splits})
+
+
+def split_folds(graph: Graph, options: TrainOptions, count: int) -> Iterator[Graph]:
+    """Graphs that each test on one fold of all the facts, so that every fact is tested once."""
+    pooled = pool(graph)
+    tickets, eligible = _tickets(pooled, options)
+    groups = np.unique(tickets[eligible], return_inverse=True)[1]
+    if not 2 <= count <= groups.max() + 1:
+        raise InputError(f"folds must be from 2 to {groups.max() + 1:,} for this graph, got {count}")
+    fold_of = np.full(len(tickets), -1)
+    fold_of[eligible] = groups % count
+    for fold in range(count):
+        yield hold_out(
+            replace(pooled, train=pooled.train[fold_of != fold], test=pooled.train[fold_of == fold]), options
+        )
+
+
+def pool(graph: Graph) -> Graph:
+    """The graph with all of its facts in training."""
+    facts = distinct_rows(np.concatenate([graph.train, graph.valid, graph.test]))
+    return replace(graph, train=facts, valid=no_triples(), test=no_triples())
+
+
+def never_held_out(graph: Graph) -> np.ndarray:
+    """Mirror images of training facts, which a split by seed keeps out of validation whether they are true or not."""
+    images = [no_triples()]
+    if "held_out_by_seed" in graph.reading:
+        for relation, mirror, _ in find_mirrors(graph.train, len(graph.entities)):
+            images.append(graph.train[graph.train[:, 1] == relation, ::-1])
+            images[-1][:, 1] = mirror
+    return np.concatenate(images)
+
+
+def _tickets(graph: Graph, options: TrainOptions) -> tuple[np.ndarray, np.ndarray]:
+    """A random number for each fact, the same for its mirror image, and whether the fact may be held out."""
+    heads, relations, tails = graph.train.T
+    families = np.arange(len(graph.relations))
+    for relation, mirror, _ in find_mirrors(graph.train, len(graph.entities)):
+        families[families == families[mirror]] = families[relation]
+    eligible = np.ones(len(families), bool)
+    if options.holdout_relations:
+        chosen = Names(graph.relations, graph.labels, "relation").ids(options.holdout_relations)
+        eligible = np.isin(families, families[chosen])
+
+    rng = np.random.default_rng([options.seed, 6])
+    of_entity, of_family = (
+        rng.integers(_NEVER, size=n, dtype=np.uint64) | 1 for n in (len(graph.entities), len(families))
+    )
+    tickets = of_entity[heads]
+    tickets *= of_entity[tails]
+    tickets *= of_family[families][relations]
+    return tickets >> 1, eligible[relations]
