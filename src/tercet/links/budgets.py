@@ -1,0 +1,42 @@
+"""How much work each recipe spends. Budgets count operations, never seconds, so that a seed fixes the result."""
+
+from tercet.io.graph import Graph
+from tercet.links.blend_fitting import FittingBudget
+from tercet.links.calibration import MOST_EXAMPLES
+from tercet.links.mining import MiningBudget
+from tercet.links.options import TrainOptions
+from tercet.links.recipes import Settings, rows_scored
+
+_ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
+_SCORES = 300_000_000  # that the default may work out for fitting the blend, and half as many again for calibration
+
+
+def epoch_work(settings: Settings, graph: Graph) -> float:
+    """In multiply-adds of one pass over the scores."""
+    return 2.0 * len(graph.train) * settings.dim * (rows_scored(settings, len(graph.entities)) + _ROW_WORK)
+
+
+def search_work(graph: Graph) -> float:
+    """For all trials of the best recipe."""
+    return min(4e8 * len(graph.train), 2.4e13)
+
+
+def path_budgets(options: TrainOptions, graph: Graph) -> tuple[MiningBudget, FittingBudget, int]:
+    """For mining, for fitting the blend, and the number of facts to calibrate on."""
+    facts, entities = len(graph.train), len(graph.entities)
+    best = options.recipe == "best"
+    effort = options.effort * (20 if best else 1)
+    size = min(facts, 300_000)
+    # Chains can be longer where few facts branch off each step.
+    steps = 3 + (facts < 5 * entities) * (2 if best else 1)
+    mining = MiningBudget(
+        steps=steps,
+        walks=round(effort * min(8 * size, 400_000)),
+        rules=round(100 * effort**0.6) + 1,
+        counted_paths=round(effort * min(200 * size, 15_000_000)),
+        question_paths=round(min(200 * effort, 20_000)) + 1,
+    )
+    affordable = max(500, round(effort * _SCORES / (2 * entities)))
+    held = min(len(graph.valid), affordable, 20_000 if best else 6_000)
+    fitting = FittingBudget(facts=held, rivals=64 if best else 40, steps=(60 + held // 25) * (3 if best else 1))
+    return mining, fitting, min(max(250, affordable // 4), MOST_EXAMPLES // (1 if best else 2))

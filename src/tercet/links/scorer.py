@@ -1,0 +1,63 @@
+"""Every entity's score for (head, directed relation) questions: the one source for ranks, predictions and queries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.io.graph import Graph
+from tercet.links.blend import Blend, apply_blend
+from tercet.links.evidence import Witness
+from tercet.links.facts import FactIndex
+from tercet.links.models import Model
+from tercet.links.ranking import blocks, require_finite
+from tercet.links.rules import Rules
+
+
+class Block(NamedTuple):
+    """Some of the questions, by number, with (questions, entities) scores: delivered, and of the embedding alone."""
+
+    questions: np.ndarray
+    scores: Tensor
+    embedding: Tensor
+
+
+@dataclass
+class Scorer:
+    """Only the graph's training facts are evidence. Without a `blend`, the rules serve to explain and not to score."""
+
+    graph: Graph
+    model: Model
+    rules: Rules | None = None
+    blend: Blend | None = None
+
+    @cached_property
+    def known(self) -> FactIndex:
+        return FactIndex(self.graph.train, len(self.graph.entities), len(self.graph.relations))
+
+    @cached_property
+    def witness(self) -> Witness | None:
+        return None if self.rules is None else Witness(self.rules, self.known)
+
+    @torch.no_grad()
+    def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
+        """All questions, in blocks of bounded size that are sorted by relation."""
+        heads, relations = heads.astype(np.int64), relations.astype(np.int64)
+        for block in blocks(relations, len(self.model.entities)):
+            scores = embedding = self.model.scores(heads[block], relations[block])
+            require_finite(embedding)
+            if self.blend is not None and self.witness is not None:
+                embedding = embedding.cpu()
+                scores = apply_blend(self.blend, self.witness, embedding, heads[block], relations[block])
+            yield Block(block, scores, embedding)
+
+    def scores(self, heads: np.ndarray, relations: np.ndarray) -> Tensor:
+        """(questions, entities), on the CPU."""
+        scores = torch.empty(len(heads), len(self.model.entities))
+        for block in self.blocks(heads, relations):
+            scores[block.questions] = block.scores.cpu()
+        return scores
