@@ -1,0 +1,31 @@
+"""Judging known facts by models that never saw them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tercet.io.graph import no_triples
+from tercet.links.calibration import plausibility
+from tercet.links.embedding import Job
+from tercet.links.run import Run
+from tercet.links.scorer import Scorer
+
+
+def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each training fact's score, low for a doubtful one, and its probability (NaN if the run has no calibration).
+
+    An embedding remembers what it was trained on, so each fold is judged by a new one, trained on the other folds. The
+    score is the mean of the tail's and the head's log share among the candidates that are not known answers.
+    """
+    facts, settings = run.graph.train, run.embedding.members[0].repeated()
+    fold_of = np.random.default_rng([settings.seed, 8]).permutation(len(facts)) % folds
+    scores, probabilities = np.full((2, len(facts)), np.nan)
+    for fold in range(folds):
+        judged = fold_of == fold
+        graph = replace(run.graph, train=facts[~judged], valid=no_triples(), test=no_triples())
+        scorer = Scorer(graph, job.train(f"fold {fold + 1} of {folds}", graph, settings).model, run.rules, run.blend)
+        measured = plausibility(scorer, facts[judged])
+        scores[judged] = measured.log_share_of_new.mean(0)
+        if run.calibration is not None:
+            probabilities[judged] = run.calibration.probability(measured, facts[judged])
+    return scores, probabilities

@@ -1,0 +1,120 @@
+"""Adding facts, entities and relations to a trained run."""
+
+import copy
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.io.graph import Graph, no_triples
+from tercet.io.triples import Triples
+from tercet.links.blend import Blend
+from tercet.links.budgets import path_budgets
+from tercet.links.calibration import Calibration
+from tercet.links.embedding import Embedding, Job
+from tercet.links.facts import FactIndex, forwards, index_near
+from tercet.links.memory import require_memory
+from tercet.links.mining import mine_rules
+from tercet.links.options import TrainOptions
+from tercet.links.run import Run
+from tercet.links.trainer import Trainer
+
+_PASSES, _FEWEST_LESSONS = 4, 400  # over the new facts; and of new facts shown, counting repeats
+_REPLAYED = 1.0  # old facts for each lesson, so that the new ones do not look commoner than they are
+_STEADYING = 4.0  # multiplies old rows' squared gradients: they start from an average, and should keep its low noise
+
+
+def update_run(run: Run, additions: Triples, job: Job) -> Run:
+    """A new run. Old ids keep their meaning, and a held-out fact that is added becomes known."""
+    graph, new = _extended(run.graph, additions)
+    counts = {
+        "facts": len(new),
+        "already_known": len(additions) - len(new),
+        "entities": len(graph.entities) - len(run.graph.entities),
+        "relations": len(graph.relations) - len(run.graph.relations),
+    }
+    run = replace(run, record=run.record | {"updates": [*run.record.get("updates", []), counts]})
+    if not len(new):
+        return replace(run, graph=graph)
+    rules, blend, calibration = run.rules, run.blend, run.calibration
+    if counts["relations"]:
+        if rules is not None:
+            options = TrainOptions(**run.record["options"])
+            known = FactIndex(graph.train, len(graph.entities), len(graph.relations))
+            rules = mine_rules(graph.train, known, path_budgets(options, graph)[0], options.seed)
+        blend = None if blend is None else _widened(blend, 2 * counts["relations"])
+        if calibration is not None:
+            calibration = Calibration(calibration.weights, np.pad(calibration.offsets, (0, counts["relations"])))
+    return Run(graph, _continued(run, graph, new, job), rules, blend, calibration, run.record)
+
+
+def _extended(graph: Graph, additions: Triples) -> tuple[Graph, np.ndarray]:
+    """The graph with the additions, and those of them that it did not know."""
+
+    def merged(old: list[str], added: list[str]) -> tuple[list[str], np.ndarray]:
+        ids = {name: at for at, name in enumerate(old)}
+        positions = np.array([ids.setdefault(name, len(ids)) for name in added], np.int32)
+        return list(ids), positions
+
+    entities, entity_ids = merged(graph.entities, additions.entities)
+    relations, relation_ids = merged(graph.relations, additions.relations)
+    heads, links, tails = additions.ids.T
+    added = np.stack([entity_ids[heads], relation_ids[links], entity_ids[tails]], axis=1)
+    types = graph.types | {
+        kind: [*dict.fromkeys(graph.types.get(kind, []) + of)] for kind, of in additions.types.items()
+    }
+    graph = replace(graph, entities=entities, relations=relations, labels=graph.labels | additions.labels, types=types)
+
+    def without(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return triples[~index_near(graph, triples[:, 0], others).contains(*forwards(triples).T)]
+
+    new = without(added, graph.train)
+    valid, test = without(graph.valid, new), without(graph.test, new)
+    return replace(graph, train=np.concatenate([graph.train, new]), valid=valid, test=test), new
+
+
+def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
+    """One short epoch of the new facts, repeated, among a sample of old ones."""
+    old, embedding = run.graph.train, run.embedding
+    member = embedding.members[0]
+    settings = replace(
+        member.repeated(), dim=embedding.model.entities.shape[1], ensemble_start=0, n3=member.history[-1]["n3"]
+    )
+    settings = replace(settings, ensemble="none" if settings.ensemble == "none" else "polynomial")
+    passes = min(max(_PASSES, math.ceil(_FEWEST_LESSONS / len(new))), 10 * _PASSES)
+    if settings.strategy == "kvsall":  # a key's label row needs all of its facts
+        lessons, settings = graph.train, replace(settings, epochs=max(_PASSES, settings.epochs // 10))
+    else:
+        rng = np.random.default_rng([settings.seed, 9, len(old)])
+        count = max(round(_REPLAYED * passes * len(new)), min(passes * len(old), 16 * settings.batch_size))
+        replayed = np.resize(rng.choice(len(old), min(count, len(old)), replace=False), count)
+        lessons, settings = np.concatenate([np.tile(new, (passes, 1)), old[replayed]]), replace(settings, epochs=1)
+
+    require_memory(graph, settings, job.device, 1)
+    trainer = Trainer(replace(graph, train=lessons, valid=no_triples(), test=no_triples()), settings, job.device)
+    with torch.no_grad():
+        for name, weight in trainer.model.state_dict().items():
+            before, experience = embedding.model.state_dict()[name], embedding.experience[name]
+            weight[: len(before)] = before
+            trainer.optimizer.squares(name)[: len(before)] = _STEADYING * experience.unsqueeze(-1)
+    with job.progress.follow("update", trainer) as on_step:
+        while not trainer.finished:
+            trainer.run_epoch(on_step)
+    updated = Embedding.of(trainer)
+    for name, before in embedding.experience.items():
+        _leading(updated.experience[name], before).sub_(before, alpha=_STEADYING - 1).clamp_(min=0)
+    return replace(updated, members=embedding.members)
+
+
+def _leading(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor[: len(like)] if like.ndim else tensor
+
+
+def _widened(blend: Blend, rows: int) -> Blend:
+    blend = copy.deepcopy(blend)
+    for name, weight in blend.named_parameters():
+        if name.startswith("own_"):
+            weight.data = torch.nn.functional.pad(weight.data, (0, 0, 0, rows))
+    return blend

@@ -1,0 +1,188 @@
+"""From data to a finished run: split, train, mine rules, blend, calibrate and, if asked, refit."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from tercet.devices import choose_device
+from tercet.errors import InputError
+from tercet.io.folder import PathLike, RunFolder, claim_run, has_run, open_run
+from tercet.io.graph import Graph
+from tercet.io.inspection import inspect_graph, short_summary
+from tercet.io.sources import read_graph
+from tercet.links.blend_fitting import fit_blend
+from tercet.links.budgets import path_budgets
+from tercet.links.calibration import calibrate
+from tercet.links.checkpoints import Checkpoints
+from tercet.links.embedding import Embedding, Job
+from tercet.links.evaluation import evaluate
+from tercet.links.lookup import Lookup
+from tercet.links.memory import require_memory
+from tercet.links.mining import mine_rules
+from tercet.links.options import TrainOptions
+from tercet.links.predictor import LinkPredictor
+from tercet.links.progress import Progress
+from tercet.links.ranking import metrics
+from tercet.links.recipes import choose_settings
+from tercet.links.run import SPLITS, Run, read_run, write_run
+from tercet.links.search import search
+from tercet.links.shards import Shards, join_job
+from tercet.links.splitting import hold_out, pool, split_folds
+from tercet.links.validation import Validator
+
+
+def train(
+    data: Any, *, out: PathLike | None = None, resume: bool = False, progress: bool = False, **options: Any
+) -> LinkPredictor:
+    """Learn from a file, a folder of splits, a data set's name, a DataFrame or a list of triples.
+
+    `options` are the fields of `TrainOptions`. With `out`, the run and its checkpoints go to that folder, and `resume`
+    continues one that was stopped. Under torchrun, only the first process returns; the others exit when their part is
+    done.
+    """
+    if resume and out is None:
+        raise InputError("resume needs the run's folder: give out")
+    chosen = TrainOptions(**options)
+    device = choose_device(chosen.device)
+    with join_job(device) as shards, ExitStack() as stack:
+        job = Job(device, Progress(progress and shards.leads), shards)
+        if out is not None and shards.from_leader(has_run(out, resume=resume) if shards.leads else False):
+            chosen = _resumed_options(chosen, open_run(out, "links", unfinished=True))
+        graph = hold_out(read_graph(data, chosen), chosen)
+        false = None if chosen.false_facts is None else Lookup(graph).false_triples(chosen.false_facts, chosen.encoding)
+        require_memory(graph, choose_settings(chosen, graph), device, shards.count)
+        inspection = inspect_graph(graph)
+        job.progress.say(short_summary(inspection))
+
+        folder = None if out is None else stack.enter_context(_begin(out, resume, graph, chosen, shards))
+        if folder is not None and folder.manifest["complete"]:
+            job.progress.say("the run is already complete")
+            run = read_run(folder, device)
+        else:
+            job = replace(job, checkpoints=None if folder is None else Checkpoints(folder, shards))
+            run = _learn(job, graph, chosen, false)
+            run = replace(run, record=run.record | {"inspection": inspection})
+            if folder is not None and shards.leads:
+                write_run(run, folder)
+    if not shards.leads:
+        raise SystemExit(0)
+    return LinkPredictor(run)
+
+
+def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **options: Any) -> dict[str, Any]:
+    """Pool all facts, test on each fold in turn, and give the mean metrics, their spread and each fold's."""
+    chosen = TrainOptions(**options)
+    if chosen.refit or chosen.false_facts:
+        raise InputError("cross-validation keeps no model, so refit and false_facts do not apply")
+    job, results = Job(choose_device(chosen.device), Progress(progress)), []
+    for fold, graph in enumerate(split_folds(read_graph(data, chosen), chosen, folds)):
+        job.progress.say(f"fold {fold + 1} of {folds}")
+        run = _learn(job, graph, chosen, None)
+        results.append(evaluate(run.scorer(), graph.test, run.embedding.last))
+        del results[-1]["by_relation"]
+
+    def over_folds(how: Any, part: str | None = None) -> dict[str, float]:
+        rows = [result[part] if part else result for result in results]
+        return {name: float(how([row[name] for row in rows])) for name in results[0]["embedding"]}
+
+    parts = {part: over_folds(np.mean, part) for part in ("embedding", "last_iterate")}
+    return {**over_folds(np.mean), **parts, "standard_deviation": over_folds(np.std), "folds": results}
+
+
+def _learn(job: Job, graph: Graph, options: TrainOptions, false: np.ndarray | None) -> Run:
+    """Under torchrun, only the first process's run is whole."""
+    settings, shards = choose_settings(options, graph), job.shards
+    record: dict[str, Any] = {"options": asdict(options)}
+    if options.recipe == "best" and len(graph.valid):
+        embedding, record["trials"] = search(job, graph, settings, options)
+    else:
+        embedding = job.train("training", graph, settings)
+    if len(graph.valid):
+        validator = Validator(graph, options.seed, shards)
+        record["validation"] = {
+            "triples": len(validator.triples),
+            "candidates": validator.candidates,
+            "last_iterate": metrics(validator.ranks(embedding.last)),
+            "ensemble": metrics(validator.ranks(embedding.model)),
+        }
+    run = Run(graph, embedding.collected(shards, len(graph.entities)), None, None, None, record)
+    refitted = None
+    if options.refit and len(graph.valid) + len(graph.test):
+        pooled, members = pool(graph), enumerate(embedding.members, 1)
+        parts = [job.train(f"refit_{number}", pooled, member.repeated()) for number, member in members]
+        refitted = pooled, Embedding.joined(parts).collected(shards, len(graph.entities))
+    if not shards.leads:
+        return run
+
+    run = _with_evidence(run, options, false, job.progress)
+    if refitted is None:
+        return run
+    # The holdouts are about to become known facts, so this is the last honest measurement.
+    split = "test" if len(graph.test) else "valid"
+    measured = {"split": split, **evaluate(run.scorer(), getattr(graph, split), run.embedding.last)}
+    record = run.record | {"before_refit": measured, "history_before_refit": embedding.members[0].history}
+    return replace(run, graph=refitted[0], embedding=refitted[1], record=record)
+
+
+def _with_evidence(run: Run, options: TrainOptions, false: np.ndarray | None, progress: Progress) -> Run:
+    """The run with its rules, blend and calibration."""
+    mining, fitting, calibration_facts = path_budgets(options, run.graph)
+    scorer = run.scorer()
+    if options.paths and options.recipe != "paper":
+        scorer.rules = mine_rules(run.graph.train, scorer.known, mining, options.seed)
+        scorer.blend = fit_blend(scorer, fitting, options.seed)
+        use = (
+            "blended with the embedding"
+            if scorer.blend
+            else "kept for explanations; validation does not favour a blend"
+        )
+        progress.say(f"{len(scorer.rules or []):,} rules, {use}")
+    calibration = calibrate(scorer, calibration_facts, options.seed, false)
+    if calibration is None:
+        progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
+    return replace(run, rules=scorer.rules, blend=scorer.blend, calibration=calibration)
+
+
+@contextmanager
+def _begin(out: PathLike, resume: bool, graph: Graph, options: TrainOptions, shards: Shards) -> Iterator[RunFolder]:
+    """The run's folder, which the first process holds the lock on."""
+    with ExitStack() as stack:
+        manifest: dict[str, Any] = {}
+        if shards.leads:
+            folder = stack.enter_context(claim_run(out, "links", resume=resume))
+            fingerprint = _fingerprint(graph)
+            if "data" not in folder.manifest:
+                folder.write_manifest(options=asdict(options), data=fingerprint)
+            elif folder.manifest["data"] != fingerprint:
+                raise InputError("the run was started on other facts, so it cannot resume with these", out)
+            manifest = folder.manifest
+        try:
+            yield RunFolder(out, shards.from_leader(manifest))
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note("the same command with --resume continues from the last checkpoint")
+            raise
+
+
+def _resumed_options(given: TrainOptions, folder: RunFolder) -> TrainOptions:
+    """The options that the run began with. Any that are given again must agree, except where it runs."""
+    if "options" not in folder.manifest:
+        raise InputError("this run was saved or updated, not trained here, so there is nothing to resume", folder.path)
+    saved = replace(TrainOptions(**folder.manifest["options"]), device=given.device)
+    for name, value in asdict(given).items():
+        if value not in (getattr(TrainOptions, name), getattr(saved, name)):
+            cause = f"the run began with {name} {getattr(saved, name)}, so it cannot resume with {value}"
+            raise InputError(cause.replace("None", "unset"), folder.path)
+    return saved
+
+
+def _fingerprint(graph: Graph) -> str:
+    sizes = [len(getattr(graph, split)) for split in SPLITS]
+    digest = hashlib.sha256(json.dumps([graph.entities, graph.relations, sizes]).encode())
+    for split in SPLITS:
+        digest.update(np.ascontiguousarray(getattr(graph, split), np.int32).data)
+    return digest.hexdigest()
