@@ -1,3 +1,3 @@
-from tercet.cli.main import main
+from tercet.cli.main import start
 
-main()
+start()

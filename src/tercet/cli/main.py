@@ -1,5 +1,7 @@
 """The entry point: finds the command, and turns a failure into one line and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +18,7 @@ COMMANDS = {
     "train": ("training", "learn from a file of facts and save a run"),
     "evaluate": ("links", "rank held-out facts or multi-hop queries"),
     "predict": ("links", "complete a fact of which two parts are given"),
+    "query": ("queries", "answer a multi-hop question, written in SPARQL"),
     "score": ("links", "give the score and probability of each triple in a file"),
     "explain": ("links", "show the chains of known facts that support a triple"),
     "doubts": ("links", "list the known facts that are most likely to be errors"),
@@ -29,6 +32,14 @@ COMMANDS = {
 }
 
 _STYLE = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff)
+
+
+def start() -> None:
+    """The process's entry point."""
+    # Collecting cycles among PyTorch's objects, as they load and again at exit, would add a third to a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from tercet.links import evidence
-from tercet.links.evidence import Witness
+from tercet.links.evidence import Evidence
+from tercet.links.facts import FactIndex
 
 _PRIORS, _CONTEXT, _HIDDEN = 5, 6, 32
 _ENTRIES_AT_ONCE = 1 << 14
@@ -55,9 +56,8 @@ def priors(as_tail: np.ndarray, as_head: np.ndarray, degree: np.ndarray) -> np.n
     return np.stack([np.log1p(as_tail), as_tail > 0, np.log1p(as_head), np.log1p(degree), degree > 0], dtype=np.float32)
 
 
-def network_inputs(witness: Witness, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Inputs:
+def network_inputs(facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Inputs:
     """`scores` is the embedding's (questions, entities), on the CPU. The questions are sorted by relation."""
-    facts, found = witness.facts, witness(heads, relations)
     cells = found.questions * facts.entities + found.entities
     values = np.empty((evidence.FEATURES + _CONTEXT, len(cells)), np.float32)
     values[: evidence.FEATURES] = found.features
@@ -82,9 +82,9 @@ def relation_runs(relations: np.ndarray) -> list[tuple[int, slice]]:
 
 
 @torch.no_grad()
-def apply_blend(blend: Blend, witness: Witness, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Tensor:
+def apply_blend(blend: Blend, facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Tensor:
     """The delivered scores, from the embedding's. The questions are sorted by relation."""
-    facts, inputs = witness.facts, network_inputs(witness, scores, heads, relations)
+    inputs = network_inputs(facts, found, scores, heads, relations)
     blended = torch.empty_like(scores)
     flat = blended.numpy().ravel()
     for relation, rows in relation_runs(relations):

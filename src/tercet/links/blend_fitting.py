@@ -12,7 +12,7 @@ from tercet.links.blend import Blend, network_inputs, priors, relation_runs
 from tercet.links.evidence import Witness
 from tercet.links.facts import both_directions, find, index_near
 from tercet.links.optimizer import RowOptimizer
-from tercet.links.ranking import Contest
+from tercet.links.ranking import Contest, blocks
 from tercet.links.scorer import Scorer
 from tercet.links.splitting import never_held_out
 from tercet.optim.ensemble import ParameterEnsemble
@@ -99,15 +99,17 @@ def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, 
     true = index_near(graph, facts[:, 0], graph.train, graph.valid, never_held_out(graph))
     generator, entities = torch.Generator().manual_seed(seed), known.entities
     rivals, noise, table = min(rivals, entities - 1), torch.empty(0), None
-    for block in scorer.blocks(facts[:, 0], facts[:, 1]):
-        scores, (heads, relations, tails) = block.embedding.cpu(), facts[block.questions].T
-        inputs = network_inputs(witness, scores, heads, relations)
-        rows, answers = torch.arange(len(scores)), torch.from_numpy(tails)
-        margins = Contest(facts[block.questions], true).margins(scores)
-        margins[rows, answers] = -torch.inf
+    planned = blocks(facts[:, 1], entities)
+    gathered = witness.each([(facts[block, 0], facts[block, 1]) for block in planned])
+    for block, found in zip(planned, gathered, strict=True):
+        heads, relations, tails = facts[block].T
+        scores = scorer.model.scores(heads, relations).cpu()
+        inputs = network_inputs(known, found, scores, heads, relations)
+        rows, answers = np.arange(len(scores)), torch.from_numpy(tails)
+        margins = Contest(facts[block], true).margins(scores)
         chances = margins.softmax(1).nan_to_num_(0)
         chances.view(-1)[inputs.cells] += 0.3 * (inputs.values[:, 0] / 0.4).exp() / rivals**0.5
-        chances = chances.add_(0.3 / entities).mul_(margins.sub_(margins).nan_to_num_(-1).add_(1))
+        chances = chances.add_(0.3 / entities).masked_fill_(margins.isinf(), 0)
         if len(noise) < len(scores):
             noise = torch.empty_like(scores).exponential_(generator=generator).clamp_(min=1e-9)
         top = (chances / noise[: len(scores)]).topk(rivals + 1)
@@ -122,7 +124,7 @@ def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, 
             counts[:, run] = [counted[columns[run]] for counted in tables]
         own = np.take_along_axis(scores.numpy(), columns, 1)
         linear = np.stack([own, *priors(*counts), columns == heads[:, None]], axis=-1, dtype=np.float32)
-        entries = torch.from_numpy(find(inputs.cells, rows.numpy()[:, None] * entities + columns))
+        entries = torch.from_numpy(find(inputs.cells, rows[:, None] * entities + columns))
         values = inputs.values[entries] if len(inputs.cells) else torch.zeros(*entries.shape, inputs.values.shape[1])
         part = _Table(
             torch.from_numpy(relations),
@@ -133,6 +135,6 @@ def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, 
         )
         table = table or _Table(*(array.new_empty(len(facts), *array.shape[1:]) for array in part))
         for whole, array in zip(table, part, strict=True):
-            whole[block.questions] = array
+            whole[block] = array
     assert table is not None
     return table

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.links.facts import both_directions, forwards, index_near, spread
+from tercet.links.facts import both_directions, forwards, index_near
 from tercet.links.scorer import Scorer
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 30, 4_000
@@ -46,19 +46,13 @@ class Calibration:
 
 def plausibility(scorer: Scorer, triples: np.ndarray) -> Plausibility:
     facts, known = both_directions(triples).astype(np.int64), scorer.known
-    keys, questions = np.unique(facts[:, 0] * known.directed_relations + facts[:, 1], return_inverse=True)
-    heads, relations = np.divmod(keys, known.directed_relations)
-    order = np.argsort(questions, kind="stable")
-    counts = np.bincount(questions)
-    starts, is_known = np.cumsum(counts) - counts, known.contains(*facts.T)
+    is_known = known.contains(*facts.T)
     values = np.empty((len(Plausibility._fields), len(facts)))
-    for block in scorer.blocks(heads, relations):
-        rows, places = spread(starts[block.questions], counts[block.questions])
-        asked = order[places]
+    for asked, rows, block in scorer.blocks_for(facts):
         cells = torch.from_numpy(rows), torch.from_numpy(facts[asked, 2])
         shares = block.scores.log_softmax(1)
         delivered, embedding, own = (table[cells].double().cpu().numpy() for table in (*block[1:], shares))
-        answered, tails = known.answers(heads[block.questions], relations[block.questions])
+        answered, tails = known.answers(*facts[block.questions, :2].T)
         shares[torch.from_numpy(answered), torch.from_numpy(tails).long()] = -torch.inf
         of_new = shares.logsumexp(1).double().cpu().numpy()[rows]
         of_new = np.where(is_known[asked], np.logaddexp(of_new, own), of_new)

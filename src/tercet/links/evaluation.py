@@ -15,12 +15,12 @@ def evaluate(scorer: Scorer, triples: np.ndarray, last: Model | None = None) -> 
     graph, facts = scorer.graph, both_directions(triples).astype(np.int64)
     true = index_near(graph, facts[:, 0], graph.train, graph.valid, graph.test, triples)
     delivered, embedding, last_ranks = np.empty((3, len(facts)))
-    for block in scorer.blocks(facts[:, 0], facts[:, 1]):
-        contest = Contest(facts[block.questions], true)
-        delivered[block.questions] = ranks = contest.ranks(block.scores)
-        embedding[block.questions] = ranks if block.embedding is block.scores else contest.ranks(block.embedding)
+    for asked, rows, block in scorer.blocks_for(facts):
+        contest = Contest(facts[asked], true, rows)
+        delivered[asked] = ranks = contest.ranks(block.scores)
+        embedding[asked] = ranks if block.embedding is block.scores else contest.ranks(block.embedding)
         if last is not None:
-            last_ranks[block.questions] = contest.ranks(last.scores(*facts[block.questions, :2].T))
+            last_ranks[asked] = contest.ranks(last.scores(*facts[block.questions, :2].T))
 
     order = np.argsort(facts[:, 1] // 2, kind="stable")
     by_relation = [

@@ -1,8 +1,11 @@
 """What the rules say of each entity that they reach, as numbers for the blend."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from tercet.links.facts import FactIndex, find, run_starts
 from tercet.links.rules import Rules, RuleTree
@@ -58,6 +61,16 @@ class Witness:
         self._surprise = -np.log1p(-self._confidence)
         self._direct = (rules.bodies[:, 1:] < 0).all(1) * (1 + self._confidence)
         self._first_rule = np.searchsorted(rules.relations, np.arange(facts.directed_relations + 1))
+
+    def each(self, questions: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Evidence]:
+        """For each pair of heads and relations. NumPy works on one core, so a few pairs are taken side by side."""
+        if len(questions) == 1:
+            yield self(*questions[0])
+            return
+        threads = min(torch.get_num_threads(), 8)
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(questions), 2 * threads):
+                yield from list(pool.map(lambda pair: self(*pair), questions[start : start + 2 * threads]))
 
     def __call__(self, heads: np.ndarray, relations: np.ndarray) -> Evidence:
         hits = find_hits(self.tree, len(self.rules), self.facts, heads, relations)

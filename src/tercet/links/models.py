@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.devices import product
+from tercet.links.ranking import require_finite
 
 
 class Model(nn.Module):
@@ -46,7 +47,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def scores(self, heads: np.ndarray, relations: np.ndarray) -> Tensor:
         """(questions, entities), from ids."""
-        return product(self(self.entities[heads], self.relations[relations]), self.entities.T)
+        return require_finite(product(self(self.entities[heads], self.relations[relations]), self.entities.T))
 
 
 class DistMult(Model):

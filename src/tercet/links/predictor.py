@@ -205,6 +205,35 @@ class LinkPredictor:
         result = evaluation.evaluate(self.scorer, ids, self.run.embedding.last if last else None)
         return {"split": split if triples is None else None, **result}
 
+    def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":
+        """The best answers to a tree-shaped SPARQL query, known ones first: `top` of them, or its LIMIT, or else 10.
+
+        `only` keeps to the "known" or the "predicted" answers. `options` are the fields of `SearchOptions`.
+        """
+        from tercet.links.queries.answers import answer
+        from tercet.links.queries.options import SearchOptions
+
+        _require_positive("top", 1 if top is None else top)
+        return answer(self, text, top, only, SearchOptions(**options))
+
+    def evaluate_queries(
+        self,
+        folder: PathLike | None = None,
+        *,
+        split: str = "test",
+        last: bool = False,
+        progress: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """MRR and Hits on hard answers, by shape, for a folder in BetaE's format or else for generated queries.
+
+        `last` adds those of the last iterate. `options` are the fields of `QuerySetOptions`.
+        """
+        from tercet.links.queries.evaluation import evaluate_queries
+        from tercet.links.queries.options import QuerySetOptions
+
+        return evaluate_queries(self, folder, split, last, QuerySetOptions(**options), Progress(progress))
+
     def update(self, triples: Any, progress: bool = False, **reading: Any) -> "LinkPredictor":
         """A new model that also knows these facts, and any entities and relations that they bring."""
         from tercet.io.triples import read_triples

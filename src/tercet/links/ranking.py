@@ -1,6 +1,8 @@
 """Filtered ranks, a bounded block of scores at a time, and the metrics made of them."""
 
+import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -11,57 +13,78 @@ from tercet.links.facts import FactIndex, find
 from tercet.links.shards import ALONE, Shards
 
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
+_CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _MAX_CELLS = 1 << 26
 
 
-def blocks(relations: np.ndarray, entities: int) -> Iterator[np.ndarray]:
+def blocks(relations: np.ndarray, entities: int) -> list[np.ndarray]:
     """The questions' numbers, in groups that share few relations and whose scores take at most 256 MB."""
     # Under 64 questions, reading the entity table takes longer than multiplying by it.
     size = max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
     order = np.argsort(relations, kind="stable")
-    for start in range(0, len(order), size):
-        yield order[start : start + size]
+    return [order[start : start + size] for start in range(0, len(order), size)]
 
 
-def require_finite(scores: Tensor) -> None:
-    if not torch.isfinite(scores.sum(-1)).all():
+def require_finite(scores: Tensor) -> Tensor:
+    """NaN compares as neither ahead nor behind, so it would pass for a tie."""
+    if not math.isfinite(scores.sum()):
         raise TercetError("the model gives scores that are NaN or infinite: train it again with a lower rate")
+    return scores
 
 
 class Contest:
     """Directed facts, each against its rivals: the entities that are not `true` tails of its head and relation.
 
-    Scores are (facts, entities), or cover just the sorted entities in `columns`: under `shards`, this process's.
+    The facts must be among the true. Scores have a row for each fact or, given `rows`, fact i reads row rows[i]. They
+    cover all entities, or just the sorted ones in `columns`: under `shards`, this process's.
     """
 
     def __init__(
-        self, facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None, shards: Shards = ALONE
+        self,
+        facts: np.ndarray,
+        true: FactIndex,
+        rows: np.ndarray | None = None,
+        columns: np.ndarray | None = None,
+        shards: Shards = ALONE,
     ) -> None:
-        def cells(rows: np.ndarray, entities: np.ndarray) -> tuple[Tensor, Tensor]:
-            places = entities.astype(np.int64) if columns is None else find(columns, entities)
-            return torch.from_numpy(rows[places >= 0]), torch.from_numpy(places[places >= 0])
+        def cells(numbers: np.ndarray, entities: np.ndarray) -> tuple[Tensor, Tensor]:
+            if columns is not None:
+                entities = find(columns, entities)
+                numbers, entities = numbers[entities >= 0], entities[entities >= 0]
+            return torch.from_numpy(numbers), torch.from_numpy(entities).long()
 
-        questions, tails = true.answers(facts[:, 0], facts[:, 1])
-        is_other = tails != facts[questions, 2]
-        self._answers = cells(np.arange(len(facts)), facts[:, 2])
-        self._filtered = cells(questions[is_other], tails[is_other])
-        self._shards = shards
+        rows = np.arange(len(facts)) if rows is None else rows
+        distinct, firsts = np.unique(rows, return_index=True)
+        asked, tails = true.answers(facts[firsts, 0], facts[firsts, 1])
+        self._true = cells(distinct[asked], tails)
+        self._scored, self._tails = cells(np.arange(len(facts)), facts[:, 2])
+        self._rows, self._shards = torch.from_numpy(rows), shards
 
     def margins(self, scores: Tensor) -> Tensor:
-        """How far each entity is ahead of the fact's tail; −∞ for the other true tails."""
-        require_finite(scores)
-        own = scores.new_zeros(len(scores))
-        own[self._answers[0]] = scores[self._answers]
-        margins = scores - self._shards.sum_(own)[:, None]
-        margins[self._filtered] = -torch.inf
-        return margins
+        """(facts, entities): how far each rival is ahead of the fact's tail, and −∞ for the true tails."""
+        with self._rivals_only(scores) as own:
+            return scores[self._rows].sub_(own)
 
     def ranks(self, scores: Tensor) -> np.ndarray:
         """Each tail's rank, with ties at their mean rank."""
-        # An entity adds (1 + sign) / 2: 1 if ahead, 0 if behind, and a half if level, as the tail is with itself.
-        signs, width = self.margins(scores).sign_(), scores.shape[1]
-        totals = signs.sum(1, dtype=torch.float64 if width >= 1 << 24 else None).double() + width
-        return ((self._shards.sum_(totals) + 1) / 2).cpu().numpy()
+        width = scores.shape[1]
+        size = max(1, (_CHUNK_CELLS if scores.is_cpu else _MAX_CELLS) // max(1, width))
+        dtype = torch.float64 if width >= 1 << 24 else None
+        with self._rivals_only(scores) as own:
+            pairs = zip(self._rows.to(scores.device).split(size), own.split(size), strict=True)
+            signs = [scores.index_select(0, rows).sub_(level).sign_().sum(1, dtype=dtype) for rows, level in pairs]
+        # Each entity adds (1 + sign) / 2: one if it is ahead, a half if level, and nothing if behind.
+        return (1 + self._shards.sum_(torch.cat(signs).double() + width) / 2).cpu().numpy()
+
+    @contextmanager
+    def _rivals_only(self, scores: Tensor) -> Iterator[Tensor]:
+        """Hides the true tails' scores for a while, and gives the facts' own as a column."""
+        own = scores.new_zeros(len(self._rows))
+        own[self._scored] = scores[self._rows[self._scored], self._tails]
+        hidden = scores[self._true]
+        scores[self._true] = -torch.inf
+        yield self._shards.sum_(own)[:, None]
+        scores[self._true] = hidden
 
 
 def metrics(ranks: np.ndarray) -> dict[str, float]:

@@ -12,9 +12,9 @@ from torch import Tensor
 from tercet.io.graph import Graph
 from tercet.links.blend import Blend, apply_blend
 from tercet.links.evidence import Witness
-from tercet.links.facts import FactIndex
+from tercet.links.facts import FactIndex, run_starts, spread
 from tercet.links.models import Model
-from tercet.links.ranking import blocks, require_finite
+from tercet.links.ranking import blocks
 from tercet.links.rules import Rules
 
 
@@ -43,17 +43,33 @@ class Scorer:
     def witness(self) -> Witness | None:
         return None if self.rules is None else Witness(self.rules, self.known)
 
-    @torch.no_grad()
     def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
         """All questions, in blocks of bounded size that are sorted by relation."""
         heads, relations = heads.astype(np.int64), relations.astype(np.int64)
-        for block in blocks(relations, len(self.model.entities)):
-            scores = embedding = self.model.scores(heads[block], relations[block])
-            require_finite(embedding)
-            if self.blend is not None and self.witness is not None:
-                embedding = embedding.cpu()
-                scores = apply_blend(self.blend, self.witness, embedding, heads[block], relations[block])
+        planned = blocks(relations, len(self.model.entities))
+        if self.blend is None or self.witness is None:
+            for block in planned:
+                scores = self.model.scores(heads[block], relations[block])
+                yield Block(block, scores, scores)
+            return
+        gathered = self.witness.each([(heads[block], relations[block]) for block in planned])
+        for block, found in zip(planned, gathered, strict=True):
+            embedding = self.model.scores(heads[block], relations[block]).cpu()
+            scores = apply_blend(self.blend, self.known, found, embedding, heads[block], relations[block])
             yield Block(block, scores, embedding)
+
+    def blocks_for(self, facts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Block]]:
+        """For directed facts, asking each distinct question once: some facts' numbers, their rows, and the block.
+
+        The block's `questions` are the numbers of facts that ask them.
+        """
+        keys = facts[:, 0].astype(np.int64) * len(self.model.relations) + facts[:, 1]
+        order = np.argsort(keys, kind="stable")
+        starts = run_starts(keys[order])
+        counts, firsts = np.diff(starts, append=len(order)), order[starts]
+        for block in self.blocks(facts[firsts, 0], facts[firsts, 1]):
+            rows, places = spread(starts[block.questions], counts[block.questions])
+            yield order[places], rows, block._replace(questions=firsts[block.questions])
 
     def scores(self, heads: np.ndarray, relations: np.ndarray) -> Tensor:
         """(questions, entities), on the CPU."""

@@ -10,7 +10,7 @@ from tercet.devices import product
 from tercet.io.graph import Graph
 from tercet.links.facts import both_directions, index_near
 from tercet.links.models import Model
-from tercet.links.ranking import Contest, blocks
+from tercet.links.ranking import Contest, blocks, require_finite
 from tercet.links.shards import ALONE, Shards
 
 MAX_FACTS, MAX_CANDIDATES = 2_000, 50_000
@@ -35,7 +35,7 @@ class Validator:
         own = shards.own(self._entities)
         columns = candidates[(candidates >= own.start) & (candidates < own.stop)]
         self._rows = torch.from_numpy(columns - own.start)
-        self._blocks = list(blocks(facts[:, 1], self.candidates))
+        self._blocks = blocks(facts[:, 1], self.candidates)
 
         trained = np.zeros(self._entities, bool)
         trained[graph.train[:, 0]] = trained[graph.train[:, 2]] = True
@@ -43,7 +43,7 @@ class Validator:
 
         def contests(*splits: np.ndarray) -> list[Contest]:
             true = index_near(graph, facts[:, 0], *splits)
-            return [Contest(facts[block], true, columns, shards) for block in self._blocks]
+            return [Contest(facts[block], true, None, columns, shards) for block in self._blocks]
 
         self._reported = contests(graph.train, graph.valid, graph.test)
         self._blind = contests(graph.train, graph.valid)
@@ -69,6 +69,7 @@ class Validator:
             odds = margins.exp()
             moments = torch.stack([odds.sum(1), odds.mul_(margins).sum(1), odds.mul_(margins).sum(1)])
             total, first, second = self._shards.sum_(moments).double()
+            total += 1  # the fact's own tail, whose margin is 0
             sums[2:] += [-float((first / total).sum()), float((second / total - (first / total) ** 2).sum())]
         mrr, blind_mrr = sums[:2] / len(self._facts)
         return {"mrr": float(mrr), "blind_mrr": float(blind_mrr), "timidity": float(sums[2] / max(sums[3], 1e-9))}
@@ -79,4 +80,4 @@ class Validator:
         heads, relations, _ = torch.from_numpy(self._facts).T
         head_rows = self._shards.fetch(model.entities, heads, self._entities)
         for block in self._blocks:
-            yield product(model(head_rows[block], model.relations[relations[block]]), table.T)
+            yield require_finite(product(model(head_rows[block], model.relations[relations[block]]), table.T))
