@@ -11,6 +11,7 @@ import tercet
 from tercet.cli.output import Format, note, print_json, print_table, print_text, show_frame
 from tercet.errors import InputError
 from tercet.io.options import FileOptions
+from tercet.links.queries.options import QuerySetOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,8 +56,10 @@ def print_metrics(rows: Mapping[str, Mapping[str, Any]], title: str) -> None:
 def evaluate(
     run: Positional[Path],
     reading: Reading,
+    query_set: Annotated[QuerySetOptions, arg(name="")],
     split: Literal["train", "valid", "test"] = "test",
     triples: Path | None = None,
+    queries: tuple[Path, ...] | None = None,
     by_relation: bool = False,
     last: bool = False,
     device: str | None = None,
@@ -68,12 +71,22 @@ def evaluate(
         run: The folder that `tercet train` wrote.
         split: The facts to rank.
         triples: A file of facts to rank in place of a split.
+        queries: Rank multi-hop queries: generated from the split, or read from this folder in BetaE's format.
         by_relation: Also print each relation's metrics. JSON always has them.
         last: Also rank with the last iterate, for comparison with the ensemble.
         device: cpu, cuda and so on. Unset, the best one present.
         json: Print one JSON object.
     """
+    if queries is not None and (triples is not None or by_relation):
+        raise InputError("--triples and --by-relation apply to single facts, not to --queries")
+    if queries is None and query_set != QuerySetOptions():
+        raise InputError("--method, --beam, --shapes, --per-shape and --seed apply only to --queries")
     model = tercet.load(run, device)
+    if queries is not None:
+        from tercet.cli.queries import evaluate_queries
+
+        evaluate_queries(model, queries, split, last, query_set, json)
+        return
     result = model.evaluate(split, triples, last, **asdict(reading))
     if json:
         print_json(result)

@@ -1,0 +1,76 @@
+"""The value in [0, 1] of one step (head, relation, tail), for every tail, from the model's scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.links.scorer import Scorer
+
+MOST_PREDICTED = 0.9999
+_WIDEST_GAP = 30.0  # between two scores: past it, products would be denormal, and slow
+_MISSING_PER_KNOWN, _SHARE_POWER, _NEW_MASS_POWER, _LEAD_POWER, _LEAD_FLOOR = 0.03, 0.7, 0.2, 0.35, 1e-3
+_FEW_TAILS = 4
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """The paper's atoms: the sigmoid of a `binary` logit, or else the softmax. They look no fact up."""
+
+    scorer: Scorer
+    binary: bool = False
+    trusts_known: ClassVar[bool] = False
+    """Whether a known fact has the value 1, whatever its row says."""
+
+    def rows(self, heads: np.ndarray, relation: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some of the heads, by number, with their (heads, entities) values, until all are done."""
+        for block in self.scorer.blocks(heads, np.full(len(heads), relation)):
+            values = self._values(block.scores, heads[block.questions], relation)
+            yield block.questions, values.mul_(MOST_PREDICTED).cpu().numpy()
+
+    def promise(self, relation: int) -> np.ndarray:
+        """(entities,): how much each head's row is worth computing, before it is computed."""
+        return np.ones(self.scorer.known.entities, np.float32)
+
+    def _values(self, scores: Tensor, heads: np.ndarray, relation: int) -> Tensor:
+        return scores.sigmoid() if self.binary else scores.softmax(1)
+
+
+class CalibratedAtoms(Atoms):
+    """A new tail's odds grow with its share of the softmax over new tails, and with how many tails the head lacks:
+
+        odds = missing · share^0.7
+        missing = 0.03 · promise · (the new tails' share of the full softmax)^0.2 / (1 − the best new share)^0.35
+
+    A softmax alone would put a whole tail on a head that lacks none. The constants were chosen on validation queries.
+    """
+
+    trusts_known = True
+
+    def promise(self, relation: int) -> np.ndarray:
+        """Good and Turing's estimate: a head with c tails lacks in proportion to (c + 1) · heads[c + 1] / heads[c].
+
+        So a head that has its one birthplace lacks none, and one that has no birthplace may well lack it.
+        """
+        counts = self.scorer.known.role_counts(relation ^ 1)
+        few, heads = np.arange(_FEW_TAILS), np.bincount(counts, minlength=_FEW_TAILS + 1)
+        # Where heads are scarce, the added halves pull the estimate towards the count itself.
+        estimates = (few + 1) * (heads[few + 1] + 0.5) / (heads[few] + 0.5 * (few + 1) / few.clip(min=0.1))
+        return np.where(counts < _FEW_TAILS, estimates.take(counts, mode="clip"), counts).astype(np.float32)
+
+    def _values(self, scores: Tensor, heads: np.ndarray, relation: int) -> Tensor:
+        rows, tails = self.scorer.known.answers(heads, np.full(len(heads), relation))
+        known = torch.from_numpy(rows).to(scores.device), torch.from_numpy(tails).to(scores.device, torch.int64)
+        shares = scores.clone()
+        shares[known] = torch.finfo(scores.dtype).min
+        best = shares.amax(1, keepdim=True)
+        total = shares.sub_(best).clamp_(min=-_WIDEST_GAP).exp().sum(1)  # 1 / the best new share
+        known_leads = (scores[known] - best[known[0], 0]).clamp_(max=_WIDEST_GAP)
+        new_mass = total / total.index_add(0, known[0], known_leads.exp())
+        missing = _MISSING_PER_KNOWN * torch.from_numpy(self.promise(relation)[heads]).to(scores.device)
+        missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - 1 / total) ** _LEAD_POWER
+        log_odds = shares.mul_(_SHARE_POWER).add_((missing.log() - _SHARE_POWER * total.log())[:, None])
+        return log_odds.sigmoid_()
