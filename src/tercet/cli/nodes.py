@@ -1,7 +1,5 @@
 """The commands for node tasks: train, evaluate and predict."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,19 +7,24 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.output import note, print_json, print_table, print_text, show_frame
+from tercet.cli.output import print_json, print_table, print_text, show_frame
 from tercet.io.node_options import GraphOptions
+from tercet.messages import note
 from tercet.nodes.options import NodeOptions
 
-_TRIAL_COLUMNS = ("layers", "depth", "weight_decay", "self_training", "damping", "averaging", "epoch")
+_Run = Annotated[Positional[Path], arg(metavar="RUN")]
+_Nodes = Annotated[Positional[str], arg(metavar="NODES")]
+_OtherNodes = Annotated[Positional[str | None], arg(metavar="NODES")]
+_Edges = Annotated[Positional[str | None], arg(metavar="EDGES")]
+_TRIAL_COLUMNS = ("reads", "layers", "depth", "weight_decay", "self_training", "damping", "averaging", "epoch")
 
 
 def train(
-    nodes: Positional[str],
+    nodes: _Nodes,
     out: Path,
     reading: Annotated[GraphOptions, arg(name="")],
     options: Annotated[NodeOptions, arg(name="")],
-    edges: Positional[str | None] = None,
+    edges: _Edges = None,
     json: bool = False,
 ) -> None:
     """Learn a column of a node table from features and edges, and save a run.
@@ -39,8 +42,7 @@ def train(
     note("read {nodes:,} nodes, {labelled:,} of them labelled, and {edges:,} edges".format_map(graph.summary()))
     for text in graph.notes:
         note(text)
-    with _progress() as progress:
-        predictor = tercet.nodes.train(graph, progress=progress, **asdict(reading), **asdict(options))
+    predictor = tercet.nodes.train(graph, progress=True, **asdict(reading), **asdict(options))
     predictor.save(out)
     for text in predictor.reading["notes"][len(graph.notes) :]:
         note(text)
@@ -57,9 +59,9 @@ def train(
 
 
 def evaluate(
-    run: Positional[Path],
-    nodes: Positional[str | None] = None,
-    edges: Positional[str | None] = None,
+    run: _Run,
+    nodes: _OtherNodes = None,
+    edges: _Edges = None,
     split: Literal["train", "valid", "test"] | None = None,
     encoding: str | None = None,
     device: str | None = None,
@@ -87,9 +89,9 @@ def evaluate(
 
 
 def predict(
-    run: Positional[Path],
-    nodes: Positional[str | None] = None,
-    edges: Positional[str | None] = None,
+    run: _Run,
+    nodes: _OtherNodes = None,
+    edges: _Edges = None,
     id: tuple[str, ...] = (),
     out: Path | None = None,
     format: Literal["table", "csv", "json"] = "table",
@@ -120,23 +122,12 @@ def predict(
 
 def _trial_row(trial: dict[str, Any]) -> dict[str, Any]:
     row = {name: trial[name] for name in _TRIAL_COLUMNS}
-    row |= {name: f"{row[name]:g}" if (row[name] or 0) > 0 else "-" for name in _TRIAL_COLUMNS[2:5]}
+    row |= {
+        name: f"{row[name]:g}" if (row[name] or 0) > 0 else "-" for name in ("weight_decay", "self_training", "damping")
+    }
     row |= {name: value for name, value in trial.items() if name.startswith("valid_")}
     return row | {"share": f"{trial['share']:.0%}" if trial["share"] else ""}
 
 
 def _overall(measures: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in measures.items() if name != "by_class" and (value or "unseen" not in name)}
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("training")
-        yield lambda network, epoch, epochs: bar.update(
-            task, description=f"network {network}", completed=epoch, total=epochs
-        )

@@ -1,5 +1,7 @@
 """What a column of a node table holds: numbers, categories, the target or the split."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -45,8 +47,22 @@ def read_numbers(table: Table, position: int, *, required: bool = False) -> np.n
 
 def read_categories(table: Table, position: int) -> pd.Categorical:
     text = table.text(position)
-    levels = pc.unique(text).drop_null().sort()
-    return pd.Categorical.from_codes(pc.index_in(text, levels).fill_null(-1).to_numpy(), levels.to_pylist())
+    written = pc.unique(text).drop_null()
+    codes, levels = pd.factorize(pd.Series(composed(written).to_pylist(), dtype=object), sort=True)
+    return pd.Categorical.from_codes(np.append(codes, -1)[pc.index_in(text, written).fill_null(-1).to_numpy()], levels)
+
+
+def composed(texts: pa.Array) -> pa.Array:
+    """With each accented letter as one character, however the program that saved it wrote it."""
+    return pa.array([text and unicodedata.normalize("NFC", text) for text in texts.to_pylist()], pa.string())
+
+
+def note_lookalikes(name: str, column: pd.Categorical, notes: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for level in column.categories:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)) != level:
+            notes.append(f"{other!r} and {level!r} in column {name!r} look alike, and count as different values")
+            return
 
 
 def is_mostly_distinct(column: pd.Categorical) -> bool:
@@ -81,7 +97,9 @@ def read_target(
     if task == "regression":
         return task, pd.Series(values)
 
-    labels = pd.Series(read_categories(table, position)).astype(object)
+    classes = read_categories(table, position)
+    note_lookalikes(name, classes, notes)
+    labels = pd.Series(classes).astype(object)
     written = pd.Series(labels.dropna().unique(), dtype=object)
     gaps = written.str.lower().isin(_GAPS.to_pylist())
     if not gaps.all() and written[~gaps].str.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?").all():

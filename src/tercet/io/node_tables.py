@@ -16,6 +16,7 @@ from tercet.io.node_options import GraphOptions
 from tercet.io.tables import Table, read_table
 
 _ID_NAMES = ("id", "node", "node_id", "node id", "nodeid")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _END_NAMES = [  # of an edge's source and target, without case, spaces or underscores
     *[(f"source{suffix}", f"target{suffix}") for suffix in ("", "id", "node")],
     *[(f"from{suffix}", f"to{suffix}") for suffix in ("", "id", "node", "nodeid")],
@@ -32,7 +33,7 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
     if not len(table):
         raise table.error("the node table has no rows")
     notes = list(table.notes)
-    target = None if options.target is None else table.position(options.target)
+    target = None if options.target is None else _target_column(table, options.target)
     id_column = _id_column(table, options.id_column, target, notes)
     ids = _read_ids(table, id_column)
     roles = {id_column, target, *map(table.position, options.ignore)}
@@ -49,9 +50,12 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
             name: columns.read_numbers(table, table.position(name), required=True) for name in like.numbers or []
         }
         categories = {name: columns.read_categories(table, table.position(name)) for name in like.categories}
+    links = _read_edges(edges, ids, options, notes)
+    if ids[-1].as_py().lower().rstrip(":") in _TOTALS and len(ids) - 1 not in links.pairs:
+        raise table.error(f"{ids[-1].as_py()!r} has no edges and looks like a row of totals: remove it", len(ids) - 1)
     return NodeGraph(
         ids=ids.to_pylist(),
-        edges=_read_edges(edges, ids, options, notes),
+        edges=links,
         numbers=np.array(list(numbers.values())).reshape(len(numbers), len(table)).T,
         number_names=list(numbers),
         categories=categories,
@@ -71,6 +75,14 @@ def _names_its_ids(frame: pd.DataFrame) -> bool:
         return True
     first = frame.iloc[:, 0] if frame.shape[1] else pd.Series([], dtype=float)
     return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_string_dtype(first) and first.is_unique
+
+
+def _target_column(table: Table, name: str) -> int:
+    try:
+        return table.position(name)
+    except InputError as error:
+        header = table.skipped.get("title", 0) + 1  # its line, unless blank lines stand above the rows
+        raise InputError(error.cause, error.path, header if table.line(0) == header + 1 else None) from None
 
 
 def _id_column(table: Table, stated: str | None, target: int | None, notes: list[str]) -> int:
@@ -119,6 +131,7 @@ def _read_features(
             or position in categorical
         ):
             categories[name] = levels
+            columns.note_lookalikes(name, levels, notes)
         else:
             notes.append(
                 f"set aside column {name!r}: its texts are mostly distinct, such as {levels.categories[0][:40]!r}"
@@ -138,7 +151,7 @@ def _read_edges(source: Any, ids: pa.Array, options: GraphOptions, notes: list[s
     if table.header and not _named_ends(table.header):
         notes.append(f"read the edges as going from {table.header[ends[0]]!r} to {table.header[ends[1]]!r}")
 
-    pairs = np.stack([pc.index_in(table.text(end), ids).fill_null(-1).to_numpy() for end in ends])
+    pairs = np.stack([_positions(table.text(end), ids) for end in ends])
     if (unknown := (pairs < 0).any(0)).any():
         row = int(unknown.argmax())
         raise _unknown_node(table, row, table.text(ends[int(pairs[:, row].argmin())])[row].as_py(), ids)
@@ -154,6 +167,16 @@ def _read_edges(source: Any, ids: pa.Array, options: GraphOptions, notes: list[s
     if not len(table):
         notes.append("the edge table has no rows")
     return distinct_edges(pairs, None if weight is None else _read_weights(table, weight), options.directed, notes)
+
+
+def _positions(names: pa.ChunkedArray, ids: pa.Array) -> np.ndarray:
+    """−1 for a name that is no id, however its accents are stored."""
+    positions = pc.index_in(names, ids)
+    if positions.null_count:
+        written = pc.unique(names)
+        found = pc.index_in(columns.composed(written), columns.composed(ids))
+        positions = pc.coalesce(positions, found.take(pc.index_in(names, written)))
+    return positions.fill_null(-1).to_numpy()
 
 
 def _named_ends(cells: list[str]) -> list[int]:

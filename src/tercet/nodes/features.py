@@ -25,7 +25,6 @@ class Encoder:
     words      the columns of a wide, mostly zero matrix, times `word_weights`, each row scaled to a norm of 1
     measures   the other numbers, standardised and clipped, with 0 for a blank; then a flag for each of `blanks`
     levels     one column for each level of each category; an unknown level has none
-    identity   for a graph without features, one column for each node, and its standardised log degree
 
     Measures and levels are scaled by `column_scale`, so that one weight decay suits narrow and wide tables.
     """
@@ -40,8 +39,6 @@ class Encoder:
     blanks: list[int]  # positions among the measures
     levels: dict[str, list[str]]
     column_scale: float
-    identity: list[str] | None
-    log_degree: tuple[float, float]  # mean and deviation
 
     @classmethod
     def fit(cls, graph: NodeGraph, *, as_published: bool = False) -> "Encoder":
@@ -56,8 +53,6 @@ class Encoder:
             deviations += [deviation or 1.0 for deviation in values.std(0).filled(0).tolist()]
             blanks += list(values.count(0) < len(values))
         levels = {name: [str(level) for level in column.categories] for name, column in graph.categories.items()}
-        informative = len(words) or levels or any(blanks) or _varies(graph.numbers)
-        degrees = _log_degrees(graph)
         return cls(
             number_names=graph.number_names,
             words=words.tolist(),
@@ -69,8 +64,6 @@ class Encoder:
             blanks=np.flatnonzero(blanks).tolist(),
             levels=levels,
             column_scale=max(1, len(measures) + len(levels)) ** -0.5,
-            identity=None if informative else [str(name) for name in graph.ids],
-            log_degree=(float(degrees.mean()), float(degrees.std()) or 1.0),
         )
 
     def encode(self, graph: NodeGraph, device: torch.device) -> Features:
@@ -83,9 +76,6 @@ class Encoder:
             raise InputError(f"the run was trained with the category {min(missing)!r}, which is absent", graph.path)
         blocks = [self._words(graph.numbers), *self._measures(graph.numbers)]
         blocks += [_one_hot(graph.categories[name], known) * self.column_scale for name, known in self.levels.items()]
-        if self.identity is not None:
-            blocks.append(_one_hot(pd.Categorical([str(name) for name in graph.ids]), self.identity))
-            blocks.append(((_log_degrees(graph) - self.log_degree[0]) / self.log_degree[1])[:, None])
         blocks = [block.astype(np.float32, copy=False) for block in blocks if block.shape[1]]
         entries = sum(block.size for block in blocks)  # a sparse array's size counts what it stores
         if entries < _SPARSE_BELOW * len(graph.ids) * sum(block.shape[1] for block in blocks):
@@ -96,7 +86,7 @@ class Encoder:
     def _words(self, numbers: Any) -> scipy.sparse.csr_array:
         words = scipy.sparse.csr_array(_columns(numbers, self.words), dtype=np.float64, copy=True)
         words.data = np.nan_to_num(words.data) * np.array(self.word_weights)[words.indices]
-        norms = abs(words).sum(1) if self.word_norm == "sum" else np.sqrt((words * words).sum(1))
+        norms = abs(words).sum(1) if self.word_norm == "sum" else np.sqrt(words.power(2).sum(1))
         words.data /= np.repeat(np.where(norms > 0, norms, 1), np.diff(words.indptr))
         return words
 
@@ -123,15 +113,15 @@ def _find_words(numbers: Any, as_published: bool) -> tuple[np.ndarray, np.ndarra
     words = np.flatnonzero((peaks <= 20 * typical) | ((counts < _SPARSE_BELOW * nodes) & (width > 1000)))
     if as_published or not np.isin(matrix[:, words].data, (0, 1)).all():
         return words, np.ones(len(words))
-    return words, np.log1p(nodes / counts[words].clip(1))  # of plain presence, rare words say more
+    return words, np.log1p(nodes / counts[words].clip(1)) ** 0.5  # of plain presence, rare words say more
 
 
-def _varies(numbers: Any) -> bool:
+def has_features(graph: NodeGraph) -> bool:
+    """Whether any column tells two nodes apart. A blank does."""
+    numbers = graph.numbers
+    if any(np.ptp(column.codes) for column in graph.categories.values()):
+        return True
     return bool(numbers.shape[1] and (_dense(numbers.max(axis=0)) != _dense(numbers.min(axis=0))).any())
-
-
-def _log_degrees(graph: NodeGraph) -> np.ndarray:
-    return np.log1p(np.bincount(graph.edges.pairs.ravel(), minlength=len(graph.ids)))
 
 
 def _one_hot(column: pd.Categorical, levels: list[str]) -> scipy.sparse.csr_array:

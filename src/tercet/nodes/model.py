@@ -1,43 +1,72 @@
-"""What training delivers, and all that is needed to predict on any graph: an encoder and a sum of networks."""
+"""What training delivers, and all that is needed to predict on any graph: encoders and a sum of networks."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from tercet.errors import InputError
 from tercet.io.node_graph import NodeGraph
 from tercet.nodes.features import Encoder
+from tercet.nodes.identity import Identity
 from tercet.nodes.network import Architecture, Features, Network
 from tercet.nodes.objectives import Classification, Objective, Regression
 from tercet.nodes.operators import Operators
+from tercet.nodes.options import Reads
+
+Blend = list[tuple[int, float]]  # (a network's place, the multiple of its output), the leading network first
+
+
+class Inputs(NamedTuple):
+    by_kind: dict[Reads, Features]
+    operators: Operators
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """output = Σ multiple · network(features, graph). The first network is the leading one."""
+    """output = Σ multiple · network(inputs, graph). An unrelated graph gets `portable_blend`, which reads no ids."""
 
-    encoder: Encoder
+    encoder: Encoder | None
+    identity: Identity | None
     objective: Objective
     directed: bool
     unit_weight: float
     networks: list[Network]
-    multiples: list[float]
+    blend: Blend
+    portable_blend: Blend
 
-    def inputs(self, graph: NodeGraph, device: torch.device) -> tuple[Features, Operators]:
-        return self.encoder.encode(graph, device), Operators(graph.edges, len(graph.ids), self.unit_weight, device)
+    def inputs(self, graph: NodeGraph, device: torch.device) -> Inputs:
+        by_kind: dict[Reads, Features] = {}
+        if self.encoder is not None:
+            by_kind["features"] = self.encoder.encode(graph, device)
+        if self.identity is not None and self.identity.recognises(graph):
+            by_kind["ids"] = self.identity.encode(graph, device)
+        if not by_kind:
+            cause = (
+                "the run knows nodes by their ids alone, and this graph does not have the edges that it was trained on"
+            )
+            raise InputError(cause, graph.path)
+        return Inputs(by_kind, Operators(graph.edges, len(graph.ids), self.unit_weight, device))
 
     @torch.no_grad()
-    def outputs(self, features: Features, operators: Operators) -> np.ndarray:
+    def outputs(self, inputs: Inputs) -> np.ndarray:
         """(nodes, classes) logits, or (nodes, 1) standardised values."""
-        members = zip(self.networks, self.multiples, strict=True)
-        parts = [multiple * network.to(features.device)(features, operators) for network, multiple in members]
+        parts = [multiple * network(x, inputs.operators) for network, x, multiple in self._members(inputs)]
         return torch.stack(parts).sum(0).cpu().numpy()
 
     @torch.no_grad()
-    def representation(self, features: Features, operators: Operators) -> np.ndarray:
-        return self.networks[0].to(features.device).representation(features, operators).cpu().numpy()
+    def representation(self, inputs: Inputs) -> np.ndarray:
+        network, x, _ = self._members(inputs)[0]
+        return network.representation(x, inputs.operators).cpu().numpy()
+
+    def _members(self, inputs: Inputs) -> list[tuple[Network, Features, float]]:
+        members = []
+        for place, multiple in self.blend if "ids" in inputs.by_kind else self.portable_blend:
+            x = inputs.by_kind[self.networks[place].architecture.reads]
+            members.append((self.networks[place].to(x.device), x, multiple))
+        return members
 
     def description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON."""
@@ -47,8 +76,10 @@ class Model:
             "directed": self.directed,
             "unit_weight": self.unit_weight,
             "architectures": [asdict(network.architecture) for network in self.networks],
-            "multiples": self.multiples,
-            "encoder": asdict(self.encoder),
+            "blend": self.blend,
+            "portable_blend": self.portable_blend,
+            "encoder": self.encoder and vars(self.encoder),
+            "identity": self.identity and vars(self.identity),
         }
 
     def weights(self) -> dict[str, np.ndarray]:
@@ -70,10 +101,12 @@ class Model:
                 weight.copy_(torch.tensor(saved))
         objective = {"classification": Classification, "regression": Regression}[description["task"]]
         return cls(
-            encoder=Encoder(**description["encoder"]),
+            encoder=description["encoder"] and Encoder(**description["encoder"]),
+            identity=description["identity"] and Identity(**description["identity"]),
             objective=objective(**description["objective"]),
             directed=description["directed"],
             unit_weight=description["unit_weight"],
             networks=networks,
-            multiples=description["multiples"],
+            blend=description["blend"],
+            portable_blend=description["portable_blend"],
         )

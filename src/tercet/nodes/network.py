@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nodes.operators import Operator, Operators
+from tercet.nodes.options import Reads
 from tercet.optim.kfac_factor import Rows
 from tercet.optim.kfac_layers import aggregated, select_rows
 from tercet.sparse import SparseMatrix
@@ -20,6 +21,7 @@ Features: TypeAlias = Tensor | SparseMatrix
 class Architecture:
     """All that a saved network needs besides its weights."""
 
+    reads: Reads
     inputs: int
     hidden: int
     outputs: int
@@ -41,9 +43,10 @@ class GraphLayer(nn.Module):
     def forward(self, x: Features, graph: Operators) -> Tensor:
         """(nodes, inputs) -> (nodes, outputs). Multiplies before it aggregates, so that a sparse X stays sparse."""
         blocks = self.weight.T.chunk(len(self.operators)) if len(self.operators) > 1 else [self.weight.T]
-        total: Tensor = self.bias
-        for name, block in zip(self.operators, blocks, strict=True):
-            total = total + (x @ block if name == "own" else graph.get(name) @ (x @ block))
+        terms = zip(self.operators, blocks, strict=True)
+        total, *others = (x @ block if name == "own" else graph.get(name) @ (x @ block) for name, block in terms)
+        for term in (*others, self.bias):
+            total.add_(term)
         return total
 
     def kfac_inputs(self, x: Features, graph: Operators, *, rows: Tensor | None) -> Rows:
@@ -69,9 +72,15 @@ class Network(nn.Module):
         self.architecture, self.dropout, self.node_dropout = architecture, dropout, node_dropout
         self.first = GraphLayer(architecture.inputs, architecture.hidden, architecture.operators)
         self.second = GraphLayer(architecture.hidden, architecture.outputs, architecture.operators)
+        self.latest_hidden: Tensor | None = None  # before dropout, so that validation need not compute it again
 
     def forward(self, x: Features, graph: Operators) -> Tensor:
         hidden = self.first(x, graph).relu_()
+        if self.training:
+            self.latest_hidden = hidden.detach()
+        return self.from_hidden(hidden, graph)
+
+    def from_hidden(self, hidden: Tensor, graph: Operators) -> Tensor:
         if self.training and self.dropout:
             hidden = hidden * _dropout_mask(hidden.shape, self.dropout, hidden)
         output = self.second(hidden, graph)
@@ -89,7 +98,7 @@ class Network(nn.Module):
             return start
         operator, total = graph.get(self.architecture.propagation, both_ways=True), start
         for _ in range(depth):
-            total = operator @ total + start
+            total = (operator @ total).add_(start)
         return total / (depth + 1)
 
 

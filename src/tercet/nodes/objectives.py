@@ -36,12 +36,12 @@ class Classification:
     def decode(self, targets: np.ndarray) -> np.ndarray:
         return np.array([*self.classes, None], dtype=object)[targets]
 
-    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        return -output.T.log_softmax(0).gather(0, targets[None]).mean()
+    def losses(self, output: Tensor, targets: Tensor) -> Tensor:
+        return -output.T.log_softmax(0).gather(0, targets[None]).squeeze(0)
 
     def fit(self, output: Tensor, targets: Tensor) -> dict[str, float]:
-        hits = output.max(1).indices == targets
-        return {"loss": self.loss(output, targets).item(), "accuracy": int(hits.sum()) / len(hits)}
+        hits = self.likeliest(output) == targets
+        return {"loss": self.losses(output, targets).mean().item(), "accuracy": int(hits.sum()) / len(hits)}
 
     def calibrated(self, output: Tensor, targets: Tensor) -> tuple[float, float]:
         """The lowest loss that a multiple of the logits reaches, and that multiple.
@@ -66,8 +66,7 @@ class Classification:
         return (output.T * _SHARPENING).softmax(0)
 
     def disagreement(self, output: Tensor, sharpened: Tensor) -> Tensor:
-        """The consistency loss of GRAND (Feng et al. 2020)."""
-        return (output.T.softmax(0) - sharpened).square().sum() / len(output)
+        return -(output.T.log_softmax(0) * sharpened).sum() / len(output)
 
     def predictions(self, output: np.ndarray) -> dict[str, Any]:
         chances = torch.from_numpy(output).double().softmax(1).numpy()
@@ -84,11 +83,11 @@ class Classification:
         f1 = 2 * right / np.maximum(support + claimed, 1)
         precision, recall = right / np.maximum(claimed, 1), right / np.maximum(support, 1)
         by_class = {"class": self.classes, "nodes": support, "precision": precision, "recall": recall, "f1": f1}
-        loss = self.loss(torch.from_numpy(output[seen]), torch.from_numpy(targets[seen])).item() if seen.any() else None
+        losses = self.losses(torch.from_numpy(output[seen]), torch.from_numpy(targets[seen]))
         return {
             "accuracy": int(right.sum()) / len(targets),
             "macro_f1": float(f1[support + claimed > 0].mean()),
-            "loss": loss,
+            "loss": losses.mean().item() if seen.any() else None,
             "unseen_class_nodes": int((~seen).sum()),
             "by_class": pd.DataFrame(by_class).to_dict("records"),
         }
@@ -120,21 +119,23 @@ class Regression:
         values = targets.astype(np.float64) * self.deviation + self.mean
         return np.expm1(values).clip(0) if self.log else values
 
-    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        return (output[:, 0] - targets).square().mean() / 2
+    def losses(self, output: Tensor, targets: Tensor) -> Tensor:
+        return (output[:, 0] - targets).square() / 2
 
     def fit(self, output: Tensor, targets: Tensor) -> dict[str, float]:
-        loss = self.loss(output, targets).item()
+        loss = self.losses(output, targets).mean().item()
         return {"loss": loss, "rmse": math.sqrt(2 * loss) * self.deviation}
 
     def calibrated(self, output: Tensor, targets: Tensor) -> tuple[float, float]:
-        return self.loss(output, targets).item(), 1.0
+        return self.losses(output, targets).mean().item(), 1.0
 
     def likeliest(self, output: Tensor) -> Tensor:
         return output[:, 0]
 
     sharpened = likeliest
-    disagreement = loss
+
+    def disagreement(self, output: Tensor, sharpened: Tensor) -> Tensor:
+        return self.losses(output, sharpened).mean()
 
     def predictions(self, output: np.ndarray) -> dict[str, Any]:
         return {"prediction": self.decode(output[:, 0])}

@@ -7,6 +7,7 @@ from tercet.errors import InputError
 from tercet.options import Options, bounded
 
 Layers = Literal["own", "convolution", "separate"]
+Reads = Literal["features", "ids"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +20,10 @@ class NodeOptions(Options):
     """1: the split as given; 2: train on all but its validation and test nodes; 3: on all but the last 1,000"""
     log_target: bool = False
     """regression on log(1 + target), for counts and prices; errors are then measured on that scale"""
+    reads: Reads | None = None
+    """a network's input: the nodes' features, or their ids, which carry the neighbours' labels"""
     layers: Layers | None = None
-    """what a layer reads: a node's own features, their blend with its neighbours', or both under separate weights"""
+    """what a layer sees: a node's own input, its blend with the neighbours', or both under separate weights"""
     depth: int | None = bounded(None, at_least=0, at_most=1000)
     """steps over which the outputs are propagated along the edges"""
     hidden: int | None = bounded(None, at_least=1)

@@ -124,7 +124,7 @@ class NodePredictor:
         if nodes is None:
             return self.arrays["hidden"]
         graph = self._read(nodes, edges, reading)
-        return self.model.representation(*self.model.inputs(graph, choose_device(self.device)))
+        return self.model.representation(self.model.inputs(graph, choose_device(self.device)))
 
     def save(self, path: PathLike) -> None:
         """Write a run into a new or empty folder."""
@@ -151,14 +151,14 @@ class NodePredictor:
     def _read(self, nodes: Any, edges: Any, reading: dict[str, Any]) -> NodeGraph:
         options = GraphOptions(**self.record["columns"], directed=self.model.directed)
         encoder = self.model.encoder
-        names = FeatureNames(encoder.number_names, list(encoder.levels))
+        names = FeatureNames(encoder.number_names, list(encoder.levels)) if encoder else FeatureNames([], [])
         graph = read_source(nodes, edges, replace(options, **reading), names)
         if graph.edges.directed != self.model.directed:
             raise InputError(f"the run was trained on {'' if self.model.directed else 'un'}directed edges", graph.path)
         return graph
 
     def _outputs(self, graph: NodeGraph) -> np.ndarray:
-        return self.model.outputs(*self.model.inputs(graph, choose_device(self.device)))
+        return self.model.outputs(self.model.inputs(graph, choose_device(self.device)))
 
 
 def load(path: PathLike, device: str | None = None) -> NodePredictor:

@@ -1,19 +1,17 @@
-"""The two recipes: which networks to try, and which of them to deliver. Only validation nodes decide."""
+"""The two recipes: which networks to try. Only validation nodes decide."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from rich.console import Console
+from rich.progress import Progress
 
 from tercet.errors import TercetError
 from tercet.nodes.options import NodeOptions
 from tercet.nodes.training import Problem, Settings, Trial, train_network
 
-# (the network's number, its epoch, its epochs)
-Progress = Callable[[int, int, int], None]
 Change = dict[str, Any]
 
 _FEATURES_ONLY: Change = {"layers": "own", "depth": 0}
@@ -21,29 +19,25 @@ _PROPAGATED: Change = {"layers": "own", "depth": 8}
 _SEPARATE: Change = {"layers": "separate", "depth": 0}
 _CONVOLUTION: Change = {"layers": "convolution", "depth": 0}
 _REGULARISATION: list[Change] = [  # strongest first
-    {"weight_decay": 1e-2, "output_decay": 3e-3, "dropout": 0.5},
+    {"weight_decay": 0.06, "output_decay": 0.015, "dropout": 0.5},
+    {"weight_decay": 0.015, "output_decay": 4e-3, "dropout": 0.5},
     {"weight_decay": 2e-3, "output_decay": 5e-4, "dropout": 0.5},
     {"weight_decay": 3e-4, "output_decay": 1e-4, "dropout": 0.5},
     {"weight_decay": 3e-5, "output_decay": 1e-5, "dropout": 0.25},
     {"weight_decay": 3e-6, "output_decay": 1e-6, "dropout": 0.0},
 ]
+_LEVEL_FOR_IDS = 4  # a node's own weights get only that node's share of the gradient
 _PAPER_DAMPINGS = (1.0, 0.1, 0.01, 1e-3, 1e-4)
 _DEFAULT_DAMPINGS = (1.0, 0.01)
-_BLEND_PICKS = 5
 LARGE_GRAPH = 200_000  # nodes; from here on, only the kind of network is searched
-
-
-class Member(NamedTuple):
-    trial: Trial
-    share: float
-    multiple: float  # of its output in the sum: the share times the calibrating scales
 
 
 class Search:
     """Trains each distinct choice of settings once. What the user has set overrides every choice."""
 
-    def __init__(self, problem: Problem, options: NodeOptions, progress: Progress | None = None) -> None:
-        self._problem, self._options, self._progress = problem, options, progress
+    def __init__(self, problem: Problem, options: NodeOptions, progress: bool) -> None:
+        self._problem, self._options = problem, options
+        self._progress = progress and Console(stderr=True).is_terminal
         stated = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
         self._stated = {name: value for name, value in stated.items() if value is not None}
         self._tried: dict[Settings, Trial | None] = {}
@@ -53,18 +47,14 @@ class Search:
     def trials(self) -> list[Trial]:
         return [trial for trial in self._tried.values() if trial is not None]
 
-    def run(self) -> list[Member]:
-        """The networks to deliver, the leading one first."""
+    def run(self) -> list[Trial]:
         if self._options.recipe == "paper":
             self._paper()
         else:
             self._default()
         if not self.trials:
             raise TercetError(f"training diverged ({self._failure}): lower the learning rate or raise the damping")
-        if self._options.recipe == "paper" or len(self.trials) == 1:
-            best = min(self.trials, key=lambda trial: trial.score)
-            return [Member(best, 1.0, best.scale)]
-        return self._blend()
+        return self.trials
 
     def _paper(self) -> None:
         decay = 5e-4 if self._options.optimizer == "adam" else 0.0
@@ -74,8 +64,9 @@ class Search:
         self._best(start, [{"damping": damping} for damping in dampings])
 
     def _default(self) -> None:
-        large = self._problem.features.shape[0] >= LARGE_GRAPH
-        level = sum(len(self._problem.train_rows) > labels for labels in (300, 3000, 30_000))
+        large = self._problem.nodes >= LARGE_GRAPH
+        level = 1 + sum(len(self._problem.train_rows) > labels for labels in (300, 3000, 30_000))
+        level = level if "features" in self._problem.inputs else _LEVEL_FOR_IDS
         start = self._settings(hidden=64, epochs=100 if large else 200, learning_rate=0.03, **_PROPAGATED)
         start = replace(start, **_REGULARISATION[level])
         if self._options.preconditioner == "kfac":
@@ -85,19 +76,24 @@ class Search:
             return
 
         # The network that ignores the edges is tuned in its own right, so that the result cannot fall far below it.
-        self._regularised(replace(start, **_FEATURES_ONLY), level)
+        if start.reads == "features":
+            self._regularised(replace(start, **_FEATURES_ONLY), level)
         kinds = [_PROPAGATED, _SEPARATE, _CONVOLUTION]
         best = self._best(self._regularised(self._best(start, kinds), level), kinds)
+        if len(self._problem.inputs) > 1:
+            by_id = replace(start, reads="ids", **_REGULARISATION[_LEVEL_FOR_IDS])
+            best = self._best(by_id, [_PROPAGATED, _SEPARATE, vars(best)])
         best = self._best(best, [{"depth": depth} for depth in ((3, 8, 16) if best.depth else (0, 2))])
         best = min(self.trials, key=lambda trial: trial.score).settings if self.trials else best
         if self._problem.objective.task == "classification":
-            best = self._best(best, [{"self_training": weight} for weight in (0.0, 1.0, 3.0)])
+            best = self._best(best, [{"self_training": weight} for weight in (0.0, 0.7, 2.0)])
         if self._options.preconditioner != "none":
             self._best(best, [{"damping": damping} for damping in _DEFAULT_DAMPINGS])
 
     def _settings(self, **chosen: Any) -> Settings:
         blank: Change = {field.name: None for field in fields(Settings)}
-        return Settings(**blank | {"self_training": 0.0} | chosen)
+        blank |= {"reads": next(iter(self._problem.inputs)), "self_training": 0.0}
+        return Settings(**blank | chosen)
 
     def _regularised(self, settings: Settings, level: int) -> Settings:
         """Walks from `level` towards less regularisation, or failing that towards more, while the loss falls."""
@@ -122,29 +118,17 @@ class Search:
 
     def _trial(self, settings: Settings) -> Trial | None:
         if settings not in self._tried:
-            on_epoch = self._progress and partial(self._report, len(self._tried) + 1, settings.epochs)
             # The paper's variants share a start, to compare like with like. A blend gains from differing ones.
             torch.manual_seed(self._options.seed + (0 if settings.recipe == "paper" else len(self._tried) << 32))
             try:
-                self._tried[settings] = train_network(self._problem, settings, on_epoch)
+                self._tried[settings] = self._train(settings)
             except FloatingPointError as error:
                 self._tried[settings], self._failure = None, str(error)
         return self._tried[settings]
 
-    def _report(self, number: int, epochs: int, epoch: int) -> None:
-        if self._progress is not None:
-            self._progress(number, epoch, epochs)
-
-    def _blend(self) -> list[Member]:
-        """Greedy selection with replacement (Caruana et al. 2004), on the mean of calibrated outputs."""
-        trials, objective, targets = self.trials, self._problem.objective, self._problem.valid_targets
-        outputs = [trial.valid_output * trial.scale for trial in trials]
-        picks: Counter[int] = Counter()
-        total, scale = torch.zeros_like(outputs[0]), 1.0
-        for count in range(1, _BLEND_PICKS + 1):
-            results = [objective.calibrated((total + output) / count, targets) for output in outputs]
-            pick = results.index(min(results))
-            picks[pick] += 1
-            total, scale = total + outputs[pick], results[pick][1]
-        shares = [(trials[pick], count / _BLEND_PICKS) for pick, count in picks.most_common()]
-        return [Member(trial, share, share * trial.scale * scale) for trial, share in shares]
+    def _train(self, settings: Settings) -> Trial:
+        if not self._progress:
+            return train_network(self._problem, settings)
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(f"network {len(self._tried) + 1}", total=settings.epochs)
+            return train_network(self._problem, settings, lambda epoch: bar.update(task, completed=epoch))

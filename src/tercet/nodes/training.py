@@ -13,16 +13,19 @@ from torch import Tensor
 from tercet.nodes.network import Architecture, Features, Network
 from tercet.nodes.objectives import Objective
 from tercet.nodes.operators import Operator, Operators
-from tercet.nodes.options import Layers
+from tercet.nodes.options import Layers, Reads
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.optim.kfac import KFAC
+
+_PATIENCE, _CLEARLY_WORSE = 40, 1.05
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
     """What training may see. It holds no test label."""
 
-    features: Features
+    nodes: int
+    inputs: dict[Reads, Features]
     graph: Operators
     directed: bool
     objective: Objective
@@ -37,6 +40,7 @@ class Settings:
     """The options of one network with nothing left open, but `averaging`: None takes the better on validation."""
 
     recipe: Literal["default", "paper"]
+    reads: Reads
     layers: Layers
     depth: int
     hidden: int
@@ -71,35 +75,40 @@ def train_network(problem: Problem, settings: Settings, on_epoch: Callable[[int]
     objective, paper = problem.objective, settings.recipe == "paper"
     network = _network(problem, settings)
     optimizer = _optimizer(network, settings)
-    labelled = torch.zeros(problem.features.shape[0], dtype=torch.bool, device=problem.train_rows.device)
+    labelled = torch.zeros(problem.nodes, dtype=torch.bool, device=problem.train_rows.device)
     labelled[problem.train_rows] = True
     unlabelled = (~labelled).nonzero()[:, 0]
     kfac = _preconditioner(network, settings, labelled, objective)
     checkpoints = _Checkpoints(problem, settings, network)
     self_training = settings.self_training if len(unlabelled) else 0.0
     teacher: Tensor | None = None
+    parameters = list(network.parameters())
 
-    for epoch in range(1, settings.epochs + 1):
-        output = network(problem.features, problem.graph)
-        loss = train_loss = objective.loss(output.index_select(0, problem.train_rows), problem.train_targets)
-        weight = self_training * ((epoch - 1) / settings.epochs) ** (1 if settings.gamma is None else settings.gamma)
+    # Each forward pass measures the weights after `epoch` steps, and all but the last lead to one more.
+    for epoch in range(settings.epochs + 1):
+        output = network(problem.inputs[settings.reads], problem.graph)
+        loss = objective.losses(output.index_select(0, problem.train_rows), problem.train_targets).mean()
+        if not math.isfinite(train_loss := loss.item()):
+            break
+        clean_output = checkpoints.after_epoch(epoch, train_loss) if epoch else None
+        if on_epoch is not None:
+            on_epoch(epoch)
+        if epoch == settings.epochs or checkpoints.overfitted:
+            break
+
+        weight = self_training * (epoch / settings.epochs) ** (1 if settings.gamma is None else settings.gamma)
         if weight and paper:
             guesses = output.index_select(0, unlabelled)
-            loss = loss + weight * objective.loss(guesses, objective.likeliest(guesses.detach()))
-        elif weight and teacher is not None:
-            loss = loss + weight * objective.disagreement(output, teacher)
-        network.zero_grad()
+            loss = loss + weight * objective.losses(guesses, objective.likeliest(guesses.detach())).mean()
+        elif weight:
+            teacher = teacher if clean_output is None else objective.sharpened(clean_output)
+            loss = loss if teacher is None else loss + weight * objective.disagreement(output, teacher)
+        for parameter in parameters:
+            parameter.grad = None
         loss.backward()
-        if not math.isfinite(loss.item()):
-            break
         if kfac is not None:
             kfac.step()
         optimizer.step()
-        clean_output = checkpoints.after_epoch(epoch, train_loss.item())
-        if self_training and not paper and clean_output is not None:
-            teacher = objective.sharpened(clean_output)
-        if on_epoch is not None:
-            on_epoch(epoch)
     return checkpoints.best()
 
 
@@ -111,7 +120,7 @@ class _Checkpoints:
     """
 
     def __init__(self, problem: Problem, settings: Settings, network: Network) -> None:
-        self._problem, self._settings = problem, settings
+        self._problem, self._settings, self._network = problem, settings, network
         self._probe = copy.deepcopy(network).eval().requires_grad_(False)
         self._ensemble = None if settings.averaging == "last" else ParameterEnsemble(network, power=2)
         self._history: list[dict[str, float]] = []
@@ -120,6 +129,15 @@ class _Checkpoints:
         self._live: list[Tensor] = list(network.parameters())
         self._probed: list[Tensor] = list(self._probe.parameters())
         self._start = time.perf_counter()
+        self._latest_score = math.nan
+
+    @property
+    def overfitted(self) -> bool:
+        """Long past the best checkpoint and well above its loss. The paper recipe always runs to its end."""
+        if self._settings.recipe == "paper" or not self._best_weights:
+            return False
+        waited = self._history[-1]["epoch"] - self._best["epoch"]
+        return waited >= _PATIENCE and self._latest_score > _CLEARLY_WORSE * self._best["score"]
 
     @torch.no_grad()
     def after_epoch(self, epoch: int, train_loss: float) -> Tensor | None:
@@ -129,16 +147,21 @@ class _Checkpoints:
         if self._settings.recipe != "paper" and epoch % 5 and epoch != self._settings.epochs:
             return None
         row = {"epoch": epoch, "train_loss": train_loss}
-        output = self._measure("last", self._live, row)
+        output = self._measure("last", self._live, row, self._network.latest_hidden)
         if self._ensemble is not None:
             self._measure("ensemble", list(self._ensemble.tensors().values()), row)
         self._history.append(row | {"seconds": time.perf_counter() - self._start})
         return output
 
-    def _measure(self, averaging: str, weights: list[Tensor], row: dict[str, Any]) -> Tensor:
+    def _measure(
+        self, averaging: str, weights: list[Tensor], row: dict[str, Any], hidden: Tensor | None = None
+    ) -> Tensor:
         problem, objective = self._problem, self._problem.objective
         torch._foreach_copy_(self._probed, weights)
-        output = self._probe(problem.features, problem.graph)
+        if hidden is None:
+            output = self._probe(problem.inputs[self._settings.reads], problem.graph)
+        else:
+            output = self._probe.from_hidden(hidden, problem.graph)
         valid_output = output.index_select(0, problem.valid_rows)
         score, scale = math.nan, 1.0
         if len(valid_output):
@@ -148,7 +171,7 @@ class _Checkpoints:
                 row |= {f"{prefix}_{name}": value for name, value in fit.items()}
                 if self._settings.recipe != "paper":
                     score, scale = objective.calibrated(valid_output, problem.valid_targets)
-            better = score < self._best["score"]
+            better, self._latest_score = score < self._best["score"], score
         else:
             better = bool(output.isfinite().all())
         if better and self._settings.averaging in (None, averaging):
@@ -168,7 +191,8 @@ def _network(problem: Problem, settings: Settings) -> Network:
     separate: tuple[Operator, ...] = ("own", "incoming", "outgoing") if problem.directed else ("own", "incoming")
     classifies = problem.objective.task == "classification"
     architecture = Architecture(
-        inputs=int(problem.features.shape[1]),
+        reads=settings.reads,
+        inputs=int(problem.inputs[settings.reads].shape[1]),
         hidden=settings.hidden,
         outputs=problem.objective.outputs,
         operators=separate if settings.layers == "separate" else (settings.layers,),

@@ -12,24 +12,26 @@ from tercet.errors import InputError
 from tercet.io.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
 from tercet.io.node_options import GraphOptions
 from tercet.io.node_sources import read_source
-from tercet.nodes.features import Encoder
-from tercet.nodes.model import Model
+from tercet.nodes.blending import Member, choose_blends
+from tercet.nodes.features import Encoder, has_features
+from tercet.nodes.identity import Identity
+from tercet.nodes.model import Inputs, Model
 from tercet.nodes.objectives import Classification, Objective, Regression
 from tercet.nodes.operators import typical_weight
 from tercet.nodes.options import NodeOptions
 from tercet.nodes.predictor import NodePredictor
-from tercet.nodes.search import Member, Progress, Search
+from tercet.nodes.search import LARGE_GRAPH, Search
 from tercet.nodes.splits import assign_split
 from tercet.nodes.training import Problem, Trial
 
 _READING = {field.name for field in fields(GraphOptions)}
 
 
-def train(nodes: Any, edges: Any = None, *, progress: Progress | None = None, **options: Any) -> NodePredictor:
+def train(nodes: Any, edges: Any = None, *, progress: bool = False, **options: Any) -> NodePredictor:
     """Learn a target from the nodes' features and the edges.
 
     The graph is given as to `read_graph`, or is its result. The options are the fields of `GraphOptions` and
-    `NodeOptions`, which are also the command's. `progress(network, epoch, epochs)` is called after each epoch.
+    `NodeOptions`, which are also the command's. `progress` shows a bar if standard error is a terminal.
     """
     if unknown := options.keys() - _READING - {field.name for field in fields(NodeOptions)}:
         raise InputError(f"no option {min(unknown)!r}")
@@ -44,35 +46,28 @@ def train(nodes: Any, edges: Any = None, *, progress: Progress | None = None, **
     split = assign_split(graph, graph.labels, chosen.paper_split, chosen.seed)
     objective = _objective(graph, graph.labels, split, chosen.log_target)
     targets = objective.encode(graph.labels.where(split != UNUSED))
-    model = Model(
-        encoder=Encoder.fit(graph, as_published=chosen.recipe == "paper"),
-        objective=objective,
-        directed=graph.edges.directed,
-        unit_weight=typical_weight(graph.edges),
-        networks=[],
-        multiples=[],
-    )
-    problem = _problem(model, graph, targets, split, device)
-    search = Search(problem, chosen, progress)
+    untrained = _untrained_model(graph, objective, chosen)
+    inputs = untrained.inputs(graph, device)
+    problem = _problem(untrained, inputs, targets, split, device)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-        members = search.run()
-    model = replace(
-        model,
-        networks=[member.trial.network for member in members],
-        multiples=[member.multiple for member in members],
-    )
+        trials = Search(problem, chosen, progress).run()
+    members, portable = choose_blends(trials, problem, single=chosen.recipe == "paper")
+    model = _with_networks(untrained, members, portable)
 
-    inputs = problem.features, problem.graph
-    arrays = {"output": model.outputs(*inputs), "hidden": model.representation(*inputs)}
+    arrays = {
+        "output": model.outputs(inputs),
+        "hidden": model.representation(inputs),
+        "target": targets,
+        "split": split,
+    }
     record = {
         "target": graph.target,
         "options": asdict(chosen),
         "columns": {"id_column": reading.id_column, "weight_column": reading.weight_column},
         "reading": graph.summary() | {"notes": graph.notes + _notes(graph, model, split)},
-        "trials": [_describe(trial, members, problem) for trial in search.trials],
-        "leading": search.trials.index(members[0].trial),
+        "trials": [_describe(trial, members, problem) for trial in trials],
+        "leading": trials.index(members[0].trial),
     }
-    arrays |= {"target": targets, "split": split}
     return NodePredictor(model=model, ids=graph.ids, arrays=arrays, record=record, device=chosen.device)
 
 
@@ -95,13 +90,43 @@ def _objective(graph: NodeGraph, labels: pd.Series, split: np.ndarray, log_targe
     return Classification(classes)
 
 
-def _problem(model: Model, graph: NodeGraph, targets: np.ndarray, split: np.ndarray, device: torch.device) -> Problem:
-    features, operators = model.inputs(graph, device)
+def _untrained_model(graph: NodeGraph, objective: Objective, options: NodeOptions) -> Model:
+    reads = options.reads if has_features(graph) else options.reads or "ids"
+    if reads == "features" and not has_features(graph):
+        raise InputError("the networks are to read features, and the nodes have none that differ", graph.path)
+    if reads is None and (options.recipe == "paper" or len(graph.ids) >= LARGE_GRAPH):
+        reads = "features"
+    return Model(
+        encoder=None if reads == "ids" else Encoder.fit(graph, as_published=options.recipe == "paper"),
+        identity=None if reads == "features" else Identity.fit(graph),
+        objective=objective,
+        directed=graph.edges.directed,
+        unit_weight=typical_weight(graph.edges),
+        networks=[],
+        blend=[],
+        portable_blend=[],
+    )
+
+
+def _with_networks(model: Model, members: list[Member], portable: list[Member]) -> Model:
+    networks = list(dict.fromkeys(member.trial.network for member in members + portable))
+    reads_ids = any(network.architecture.reads == "ids" for network in networks)
+    return replace(
+        model,
+        identity=model.identity if reads_ids else None,
+        networks=networks,
+        blend=[(networks.index(member.trial.network), member.multiple) for member in members],
+        portable_blend=[(networks.index(member.trial.network), member.multiple) for member in portable],
+    )
+
+
+def _problem(model: Model, inputs: Inputs, targets: np.ndarray, split: np.ndarray, device: torch.device) -> Problem:
     targets = targets.astype(np.float32) if targets.dtype.kind == "f" else targets
     train_rows, valid_rows = np.flatnonzero(split == TRAIN), np.flatnonzero(split == VALID)
     return Problem(
-        features=features,
-        graph=operators,
+        nodes=len(split),
+        inputs=inputs.by_kind,
+        graph=inputs.operators,
         directed=model.directed,
         objective=model.objective,
         train_rows=torch.as_tensor(train_rows, device=device),
@@ -122,8 +147,8 @@ def _describe(trial: Trial, members: list[Member], problem: Problem) -> dict[str
 
 def _notes(graph: NodeGraph, model: Model, split: np.ndarray) -> list[str]:
     notes = []
-    if model.encoder.identity is not None:
-        notes.append("the nodes have no features that differ: each is known by its id and its degree")
+    if model.encoder is None:
+        notes.append("no features were used: each node is known by its id and its degree")
     if graph.labels is not None and (idle := int((graph.labels.notna() & (split == UNUSED)).sum())):
         notes.append(f"labels outside every split were not used ({idle:,})")
     if VALID not in split:

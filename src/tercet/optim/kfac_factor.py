@@ -44,7 +44,8 @@ class Factor:
             trace, width = float(self._gram.trace()), len(self._gram)
         else:
             rows = _stacked(self._rows, self._device) * scale**0.5
-            trace, width = float((rows * rows).sum()) / scale, rows.shape[1]
+            values = rows if isinstance(rows, Tensor) else rows.data
+            trace, width = float((values**2).sum()) / scale, rows.shape[1]
         if not np.isfinite(trace):
             raise FloatingPointError("a curvature factor is not finite")
         if relative and trace > 0:
@@ -88,7 +89,9 @@ class Solver:
     @cached_property
     def _diagonal(self) -> Tensor:
         assert isinstance(self.rows, SparseMatrix)
-        return torch.as_tensor(self.rows.host.power(2).sum(0) + self.shift, device=self.rows.device)[:, None]
+        rows = self.rows.host
+        squares = np.bincount(rows.indices, rows.data**2, rows.shape[1]).astype(rows.dtype)
+        return torch.as_tensor(squares + self.shift, device=self.rows.device)[:, None]
 
     def _iterate(self, rows: Tensor | SparseMatrix, target: Tensor) -> Tensor:
         """Conjugate gradients on each column, preconditioned by the diagonal."""

@@ -1,0 +1,63 @@
+"""Inputs that know a node by its id, so that a network can learn from the edges and the labels alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import torch
+
+from tercet.io.node_graph import NodeGraph
+from tercet.sparse import SparseMatrix
+
+_WITNESSES = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """One column for each node of the graph trained on, and one for the standardised log degree.
+
+    A new node has only its degree, and gets the rest from its neighbours.
+    """
+
+    ids: list[str]
+    degree_mean: float
+    degree_deviation: float
+    witnesses: list[list[int]]  # (2, some edges), as positions in `ids`
+
+    @classmethod
+    def fit(cls, graph: NodeGraph) -> "Identity":
+        degrees, pairs = _log_degrees(graph), graph.edges.pairs
+        return cls(
+            ids=[str(name) for name in graph.ids],
+            degree_mean=float(degrees.mean()),
+            degree_deviation=float(degrees.std()) or 1.0,
+            witnesses=pairs[:, :: pairs.shape[1] // _WITNESSES + 1].tolist(),
+        )
+
+    def recognises(self, graph: NodeGraph) -> bool:
+        """Whether this is a version of the graph trained on. Ids do not show it: any graph may count from 0."""
+        positions = self._positions(graph)
+        witnesses = np.array(self.witnesses, np.int64)
+        witnesses = witnesses[:, np.isin(witnesses, positions).all(0)]
+        if not witnesses.size:
+            return not self.witnesses[0] and bool((positions >= 0).any())
+        return np.isin(_keys(witnesses), _keys(positions[graph.edges.pairs])).mean() >= 0.5
+
+    def encode(self, graph: NodeGraph, device: torch.device) -> SparseMatrix:
+        positions = self._positions(graph)
+        known = np.flatnonzero(positions >= 0)
+        own = scipy.sparse.csr_array((np.ones(len(known)), (known, positions[known])), (len(positions), len(self.ids)))
+        degrees = scipy.sparse.csr_array((_log_degrees(graph)[:, None] - self.degree_mean) / self.degree_deviation)
+        return SparseMatrix(scipy.sparse.hstack([own, degrees], "csr", np.float32), device)
+
+    def _positions(self, graph: NodeGraph) -> np.ndarray:
+        return pd.Index(self.ids).get_indexer([str(name) for name in graph.ids]).astype(np.int64)
+
+
+def _log_degrees(graph: NodeGraph) -> np.ndarray:
+    return np.log1p(np.bincount(graph.edges.pairs.ravel(), minlength=len(graph.ids)))
+
+
+def _keys(pairs: np.ndarray) -> np.ndarray:
+    return pairs.min(0) << 32 | pairs.max(0)
