@@ -1,0 +1,50 @@
+"""The default recipe on the public splits of the citation graphs, and on chameleon's traffic.
+
+python benchmarks/nodes_accuracy.py --data DATA     # DATA holds the three .npz files and the folder chameleon
+"""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import tyro
+from nodes_runs import CITATION_GRAPHS, Journal, print_row, read_citation_graph, spread
+
+import tercet
+
+
+def train(graph, **options) -> dict:
+    predictor = tercet.nodes.train(graph, **options)
+    return {"metrics": predictor.metrics, "chosen": predictor.chosen}
+
+
+def main(data: Path | None = None, seeds: int = 10, regression_seeds: int = 3, minutes: float | None = None) -> None:
+    journal = Journal("nodes_accuracy", minutes)
+
+    def runs(name, graph, count, **options):
+        questions = ({"seed": seed, **options} for seed in range(count))
+        return [journal.result({"graph": name, **each}, partial(train, graph, **each)) for each in questions]
+
+    print_row("graph", "validation", "test", "leading network: self-training, K-FAC, ensemble", "commonest depth")
+    for name in CITATION_GRAPHS:
+        results = runs(name, read_citation_graph(data, name), seeds)
+        accuracies = [spread(100 * run["metrics"][split]["accuracy"] for run in results) for split in ("valid", "test")]
+        chosen = [run["chosen"] for run in results]
+        uses = [
+            (each["self_training"] > 0, each["damping"] is not None, each["averaging"] != "last") for each in chosen
+        ]
+        depth = Counter(each["depth"] for each in chosen).most_common(1)[0][0]
+        print_row(name, *accuracies, ", ".join(str(sum(column)) for column in zip(*uses, strict=True)), depth)
+
+    if data is not None and regression_seeds:
+        graph = tercet.nodes.read_graph(data / "chameleon")
+        print_row("chameleon, log traffic", "test R²", "test RMSE")
+        for name, options in (("features only", {"layers": "own", "depth": 0}), ("default", {})):
+            tests = [
+                run["metrics"]["test"] for run in runs("chameleon", graph, regression_seeds, log_target=True, **options)
+            ]
+            print_row(name, *(spread((test[measure] for test in tests), 3) for measure in ("r2", "rmse")))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

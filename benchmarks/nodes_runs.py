@@ -1,0 +1,56 @@
+"""A journal of finished trainings, so that a long benchmark can stop and go on."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from harness import RESULTS
+
+import tercet
+
+CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
+UNFINISHED = 3  # exit status
+
+
+class Journal:
+    """Keeps each result in results/NAME.jsonl; delete that file to measure afresh. Stops after `minutes`."""
+
+    def __init__(self, name: str, minutes: float | None) -> None:
+        RESULTS.mkdir(exist_ok=True)
+        self._path = RESULTS / f"{name}.jsonl"
+        lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
+        whole = [line for line in lines if line.endswith("\n")]
+        if whole != lines:
+            self._path.write_text("".join(whole))
+        self._results = dict(map(json.loads, whole))
+        self._deadline = None if minutes is None else time.monotonic() + 60 * minutes
+
+    def result(self, question: dict[str, Any], compute: Callable[[], Any]) -> Any:
+        key = json.dumps(question, sort_keys=True)
+        if key not in self._results:
+            if self._deadline is not None and time.monotonic() > self._deadline:
+                print("out of time: repeat the command to go on", file=sys.stderr)
+                sys.exit(UNFINISHED)
+            self._results[key] = compute()
+            with self._path.open("a") as file:
+                file.write(json.dumps([key, self._results[key]]) + "\n")
+        return self._results[key]
+
+
+def read_citation_graph(data: Path | None, name: str) -> Any:
+    """From DATA/NAME.npz, or by name."""
+    return tercet.nodes.read_graph(name if data is None else data / f"{name}.npz")
+
+
+def spread(values: Iterable[float], digits: int = 1) -> str:
+    """Mean ± standard deviation."""
+    values = list(values)
+    return f"{statistics.mean(values):.{digits}f} ± {statistics.stdev(values) if len(values) > 1 else 0:.{digits}f}"
+
+
+def print_row(*cells: Any) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
