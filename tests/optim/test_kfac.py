@@ -221,6 +221,7 @@ def test_gcnconv_is_preconditioned_with_aggregated_inputs(pyg, form, bias):
     conv, x = pyg.GCNConv(5, 3, bias=bias, flow=flow), torch.randn((2, 8, 5) if form == "batch" else (8, 5))
     kfac = KFAC(conv)
     output = conv(x, *graph).view(-1, 3)
+    conv(x, edges[:, :2])  # a later call on another graph must not replace this one's
     (output.square().sum(1) / 2).mean().backward()
     inputs = (normalised @ x).view(-1, 5)
     expected = kronecker_solve(

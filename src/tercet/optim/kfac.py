@@ -12,7 +12,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from tercet.errors import TercetError
 from tercet.optim.kfac_factor import Factor, Rows, Solver
-from tercet.optim.kfac_layers import Hook, LinearMap, find_linear_maps
+from tercet.optim.kfac_layers import Hook, LazyRows, LinearMap, find_linear_maps
 
 
 class CurvatureError(TercetError, FloatingPointError):
@@ -143,7 +143,7 @@ class KFAC:
             return None
         if output._base is not None:
             output = output.clone()  # an in-place activation would cut a view's hook out of the graph
-        call = _Call(block, arguments, keywords, output.shape[:-1].numel())
+        call = _Call(block, block.layer.inputs(arguments, keywords), output.shape[:-1].numel())
         if self.labelled is None:
             output.register_hook(partial(self._observe, call))
         else:
@@ -213,7 +213,7 @@ class KFAC:
         parts = [
             part.reshape(call.rows, -1).to(layer.dtype, copy=True) for part in (real, imagined) if part is not None
         ]
-        inputs = layer.design(layer.inputs(call.arguments, call.keywords, keep), weights)
+        inputs = layer.design(call.inputs(keep), weights)
         call.block.evidence.add(inputs, parts, loss_rows, total_weight)
 
     def remove(self) -> None:
@@ -286,7 +286,6 @@ class _Block:
 @dataclass
 class _Call:
     block: _Block
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
+    inputs: LazyRows
     rows: int
     edge: GradientEdge | None = None

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 
 from tercet.optim.kfac_factor import LARGEST_DIRECT_SPARSE, Rows
 from tercet.sparse import SparseMatrix
+
+LazyRows = Callable[[Tensor | None], Rows]  # from the positions of the rows wanted, or None for all
 
 _SPARSE_BELOW = 0.1  # share of non-zero entries
 
@@ -47,11 +50,13 @@ class LinearMap:
     def dtype(self) -> torch.dtype:
         return torch.promote_types(self.weight.dtype, torch.float32)
 
-    def inputs(self, arguments: tuple[Any, ...], keywords: dict[str, Any], keep: Tensor | None) -> Rows:
-        """The rows `keep` of X̃, or all of them, for this call of the layer."""
-        if hasattr(self.module, "kfac_inputs"):
-            return self.module.kfac_inputs(*arguments, **keywords, rows=keep)  # type: ignore[operator]
-        return select_rows(self._as_rows(arguments[0] if arguments else next(iter(keywords.values()))), keep)
+    def inputs(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> LazyRows:
+        """X̃ for the call just made. It is formed only if a backward pass follows."""
+        module: Any = self.module
+        if hasattr(module, "kfac_inputs"):
+            return lambda keep: module.kfac_inputs(*arguments, **keywords, rows=keep)
+        values = arguments[0] if arguments else next(iter(keywords.values()))
+        return lambda keep: select_rows(self._as_rows(values), keep)
 
     def design(self, rows: Rows, weights: Tensor | None) -> Rows:
         """diag(√w) [X̃, 1], as a copy, since the caller may reuse its input's memory."""
@@ -98,15 +103,16 @@ class GraphConvolution(LinearMap):
         weights = inputs[2].get("edge_weight")
         self._edges = inputs[0], None if weights is None else weights.detach()
 
-    def inputs(self, arguments: tuple[Any, ...], keywords: dict[str, Any], keep: Tensor | None) -> Rows:
-        values = arguments[0] if arguments else keywords["x"]
-        adjacency = self._adjacency(values.shape[-2])
+    def inputs(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> LazyRows:
+        return partial(self._aggregated, arguments[0] if arguments else keywords["x"], *self._edges)
+
+    def _aggregated(self, values: Tensor, edges: Any, weights: Tensor | None, keep: Tensor | None) -> Rows:
+        adjacency = self._adjacency(edges, weights, values.shape[-2])
         if values.dim() > 2:  # a batch of signals on one graph
             adjacency = scipy.sparse.block_diag([adjacency] * values.shape[:-2].numel(), format="csr")
         return aggregated(select_rows(adjacency, keep), self._as_rows(values))
 
-    def _adjacency(self, nodes: int) -> scipy.sparse.csr_array:
-        edges, weights = self._edges
+    def _adjacency(self, edges: Any, weights: Tensor | None, nodes: int) -> scipy.sparse.csr_array:
         if not isinstance(edges, Tensor):
             edges = edges.to_torch_sparse_coo_tensor()
         if edges.layout != torch.strided:
