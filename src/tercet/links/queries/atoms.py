@@ -67,10 +67,10 @@ class CalibratedAtoms(Atoms):
         shares = scores.clone()
         shares[known] = torch.finfo(scores.dtype).min
         best = shares.amax(1, keepdim=True)
-        total = shares.sub_(best).clamp_(min=-_WIDEST_GAP).exp().sum(1)  # 1 / the best new share
+        lead = shares.sub_(best).clamp_(min=-_WIDEST_GAP).softmax(1).amax(1)  # the best new share
         known_leads = (scores[known] - best[known[0], 0]).clamp_(max=_WIDEST_GAP)
-        new_mass = total / total.index_add(0, known[0], known_leads.exp())
+        new_mass = 1 / (1 + lead * torch.zeros_like(lead).index_add_(0, known[0], known_leads.exp()))
         missing = _MISSING_PER_KNOWN * torch.from_numpy(self.promise(relation)[heads]).to(scores.device)
-        missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - 1 / total) ** _LEAD_POWER
-        log_odds = shares.mul_(_SHARE_POWER).add_((missing.log() - _SHARE_POWER * total.log())[:, None])
+        missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - lead) ** _LEAD_POWER
+        log_odds = shares.mul_(_SHARE_POWER).add_((missing.log() + _SHARE_POWER * lead.log())[:, None])
         return log_odds.sigmoid_()

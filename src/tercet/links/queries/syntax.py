@@ -56,12 +56,12 @@ _KEYWORDS = (
     r"ASK|BASE|BIND|CONSTRUCT|DESCRIBE|FROM|GRAPH|GROUP\s+BY|HAVING|MINUS|OFFSET|OPTIONAL|ORDER\s+BY|REDUCED|SERVICE"
     "|VALUES|INSERT|DELETE|LOAD|CLEAR|DROP|CREATE|ADD|MOVE|COPY|WITH"
 )
-# (a token that the parser would have taken, what stands there in its place, the name of that part of SPARQL)
+# (the place, mostly as a token that the parser would have taken; what stands there; its name in SPARQL)
 _OUTSIDE = (
     ("_NOT", r"\S", "a FILTER other than FILTER NOT EXISTS"),
-    ("_DISTINCT", r"\*", "SELECT *"),
-    ("_DISTINCT", r"\(\s*(?:COUNT|SUM|MIN|MAX|AVG|SAMPLE|GROUP_CONCAT)\b", "an aggregate such as COUNT"),
-    ("_DISTINCT", r"\(", "an expression in SELECT"),
+    ("selection", r"\*", "SELECT *"),
+    ("selection", r"\(\s*(?:COUNT|SUM|MIN|MAX|AVG|SAMPLE|GROUP_CONCAT)\b", "an aggregate such as COUNT"),
+    ("selection", r"\(", "an expression in SELECT"),
     ("_WHERE", r"[?$(]", "selecting more than one variable (the others are shown with each answer anyway)"),
     ("RBRACE", r"SELECT\b", "a subquery"),
     ("A", r"[?$]\w", "a variable in place of a relation"),
@@ -142,7 +142,8 @@ def _parser() -> Lark:
 
 
 def _complaint(rest: str, expected: set[str]) -> str:
-    features = [name for token, sign, name in _OUTSIDE if token in expected and re.match(sign, rest, re.IGNORECASE)]
+    places = {"selection"} if expected - {"_DISTINCT"} == {"VARIABLE"} else expected
+    features = [name for place, sign, name in _OUTSIDE if place in places and re.match(sign, rest, re.IGNORECASE)]
     if keyword := re.match(rf"({_KEYWORDS})\b", rest, re.IGNORECASE):
         features = [" ".join(keyword[0].upper().split())]
     if features:
