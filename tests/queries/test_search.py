@@ -27,7 +27,7 @@ def plain_atoms(model, head, relation):
     weights = np.exp(model.scores(relations=[model.relations[relation // 2]], **given)[0].astype(float))
     new = np.where(np.isin(np.arange(size), known), 0, weights)
     shares = new / new.sum()
-    odds = 0.03 * promise * (new.sum() / weights.sum()) ** 0.2 / (1.001 - shares.max()) ** 0.35 * shares**0.7
+    odds = 0.01 * promise * (new.sum() / weights.sum()) ** 0.2 / (1.001 - shares.max()) ** 0.35 * shares**0.55
     return np.where(new == 0, 1, 0.9999 * odds / (1 + odds))
 
 

@@ -12,7 +12,7 @@ from tercet.links.scorer import Scorer
 
 MOST_PREDICTED = 0.9999
 _WIDEST_GAP = 30.0  # between two scores: past it, products would be denormal, and slow
-_MISSING_PER_KNOWN, _SHARE_POWER, _NEW_MASS_POWER, _LEAD_POWER, _LEAD_FLOOR = 0.03, 0.7, 0.2, 0.35, 1e-3
+_MISSING_PER_KNOWN, _SHARE_POWER, _NEW_MASS_POWER, _LEAD_POWER, _LEAD_FLOOR = 0.01, 0.55, 0.2, 0.35, 1e-3
 _FEW_TAILS = 4
 
 
@@ -42,8 +42,8 @@ class Atoms:
 class CalibratedAtoms(Atoms):
     """A new tail's odds grow with its share of the softmax over new tails, and with how many tails the head lacks:
 
-        odds = missing · share^0.7
-        missing = 0.03 · promise · (the new tails' share of the full softmax)^0.2 / (1 − the best new share)^0.35
+        odds = missing · share^0.55
+        missing = 0.01 · promise · (the new tails' share of the full softmax)^0.2 / (1 − the best new share)^0.35
 
     A softmax alone would put a whole tail on a head that lacks none. The constants were chosen on validation queries.
     """
