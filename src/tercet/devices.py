@@ -39,7 +39,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     PyTorch sends float32 to MKL, which uses half of an AMD core's width. oneDNN uses all of it on every x86 CPU, but
     has a set-up cost that a small product does not repay.
     """
-    if left.is_cpu and left.dtype == torch.float32 and len(left) >= 16 and right.numel() >= 1 << 14 and _has_onednn():
+    if left.is_cpu and left.dtype == torch.float32 and len(left) * right.numel() >= 1 << 19 and _has_onednn():
         if not (right.is_contiguous() or right.T.is_contiguous()):
             right = right.contiguous()
         return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")

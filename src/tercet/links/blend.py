@@ -56,7 +56,9 @@ def priors(as_tail: np.ndarray, as_head: np.ndarray, degree: np.ndarray) -> np.n
     return np.stack([np.log1p(as_tail), as_tail > 0, np.log1p(as_head), np.log1p(degree), degree > 0], dtype=np.float32)
 
 
-def network_inputs(facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Inputs:
+def network_inputs(
+    facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray
+) -> Inputs:
     """`scores` is the embedding's (questions, entities), on the CPU. The questions are sorted by relation."""
     cells = found.questions * facts.entities + found.entities
     values = np.empty((evidence.FEATURES + _CONTEXT, len(cells)), np.float32)
@@ -82,7 +84,9 @@ def relation_runs(relations: np.ndarray) -> list[tuple[int, slice]]:
 
 
 @torch.no_grad()
-def apply_blend(blend: Blend, facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> Tensor:
+def apply_blend(
+    blend: Blend, facts: FactIndex, found: Evidence, scores: Tensor, heads: np.ndarray, relations: np.ndarray
+) -> Tensor:
     """The delivered scores, from the embedding's. The questions are sorted by relation."""
     inputs = network_inputs(facts, found, scores, heads, relations)
     blended = torch.empty_like(scores)

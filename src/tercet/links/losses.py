@@ -30,6 +30,7 @@ def softmax_loss(
     *,
     correction: Tensor | None = None,
     certain: Tensor | None = None,
+    offsets: Tensor | None = None,
     dtype: torch.dtype,
     measure: bool,
 ) -> Loss:
@@ -37,10 +38,13 @@ def softmax_loss(
 
     Among sampled candidates, each stands for all that it was drawn from: its `correction`, −log(chance of being
     drawn), is added to its score. A query's answer, and its `certain` candidate, were not left to chance and get none.
+    `offsets` are added to the scores as they are.
     """
     low_queries, low_candidates = queries.to(dtype), candidates.to(dtype)
     scores = product(low_queries, low_candidates.T).to(queries.dtype)
     answers = answers[:, None]
+    if offsets is not None:
+        scores.add_(offsets)
     if correction is not None:
         exempt = answers if certain is None else torch.cat([answers, certain[:, None]], 1)
         plain = scores.gather(1, exempt)

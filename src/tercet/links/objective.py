@@ -1,7 +1,7 @@
 """A batch's loss and gradients: rows are gathered, the model makes queries, and a loss scores them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,16 @@ class Gradients:
     by_name: dict[str, Tensor]
 
 
+class Oversampling(NamedTuple):
+    """The facts of entities from `first` on are shown e^log_factor times as often as the others.
+
+    Their scores as answers about older entities get that much of a start, so that they do not have to learn it.
+    """
+
+    first: int
+    log_factor: float
+
+
 class Objective:
     """Σ over questions of: the strategy's loss + relation_weight · relation loss + n3 · Σ|x|³ over the rows used.
 
@@ -30,6 +40,7 @@ class Objective:
     def __init__(self, model: Model, settings: Settings, entities: int) -> None:
         self._model, self._settings, self._entities = model, settings, entities
         self.n3 = settings.n3
+        self.oversampling: Oversampling | None = None
         self._device = model.entities.device
         low = settings.bfloat16 and has_fast_bfloat16(self._device)
         self._dtype = torch.bfloat16 if low else model.entities.dtype
@@ -79,8 +90,20 @@ class Objective:
             stands_for = rows.new_ones(len(rows)) if correction is None else correction.exp()
             weights = stands_for * (self._settings.negatives / self._entities)
             return losses.logistic_loss(queries, rows, answers, weights=weights, dtype=self._dtype, measure=measure)
+        offsets = None
+        if self.oversampling is not None:
+            ids = torch.arange(self._entities) if batch.entity_rows.ids is None else batch.entity_rows.ids
+            is_new = self._here(ids >= self.oversampling.first).to(rows.dtype)
+            offsets = torch.outer((1 - is_new[heads]) * self.oversampling.log_factor, is_new)
         return losses.softmax_loss(
-            queries, rows, answers, correction=correction, certain=heads, dtype=self._dtype, measure=measure
+            queries,
+            rows,
+            answers,
+            correction=correction,
+            certain=heads,
+            offsets=offsets,
+            dtype=self._dtype,
+            measure=measure,
         )
 
     def _here(self, tensor: Any) -> Any:

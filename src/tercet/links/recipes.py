@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 
+from tercet.errors import InputError
 from tercet.io.graph import Graph
 from tercet.links.options import ModelName, Optimizer, Schedule, Strategy, TrainOptions
 
@@ -40,6 +41,8 @@ class Settings:
 
 def choose_settings(options: TrainOptions, graph: Graph) -> Settings:
     """The recipe's settings for this graph, overridden by each option that the user set."""
+    if options.ensemble == "triggered" and not len(graph.valid):
+        raise InputError("the triggered ensemble needs validation facts, and there are none")
     recipe = _paper(options) if options.recipe == "paper" else _default(options, graph)
     given = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})

@@ -36,11 +36,9 @@ class Trainer:
         self.validator = Validator(graph, settings.seed, shards) if len(graph.valid) else None
         self.batches = _batches(graph, graph.train, settings)
         self._valid_batches = None
-        if settings.ensemble == "triggered":
-            if self.validator is None:
-                raise TercetError("the triggered ensemble needs validation facts, and there are none")
+        if settings.ensemble == "triggered" and self.validator is not None:
             self._valid_batches = _batches(graph, self.validator.triples, settings)
-        self._objective = Objective(self.model, settings, self.entities)
+        self.objective = Objective(self.model, settings, self.entities)
         parameters = dict(self.model.named_parameters())
         self.optimizer = RowOptimizer(parameters, settings.optimizer, settings.rate, settings.batch_size)
 
@@ -65,14 +63,14 @@ class Trainer:
         """One pass over the facts. Returns its entry in `history`."""
         epoch, steps = len(self.history) + 1, len(self.batches)
         snapshot_steps = {steps * part // self._snapshots - 1 for part in range(1, self._snapshots)}
-        self._objective.n3 = self._next_n3()
+        self.objective.n3 = self._next_n3()
         totals = self.model.entities.new_zeros(2)  # loss and questions
         for step, batch in enumerate(self.batches.epoch(self._rng(epoch), self.shards)):
             self._step(batch, (epoch - 1) * steps + step, totals if step % _MEASURE_EVERY == 0 else None)
             if step in snapshot_steps:
                 self.ensemble.update()
             on_step()
-        entry: dict[str, Any] = {"epoch": epoch, "n3": self._objective.n3, "loss": self._mean_loss(totals, epoch)}
+        entry: dict[str, Any] = {"epoch": epoch, "n3": self.objective.n3, "loss": self._mean_loss(totals, epoch)}
         if self._valid_batches is not None:
             totals.zero_()
             for batch in self._valid_batches.epoch(self._rng(0), self.shards):
@@ -97,7 +95,7 @@ class Trainer:
         entity_ids, relation_ids = batch.entity_rows.ids, batch.relation_rows.ids
         entity_rows = shards.fetch(model.entities, entity_ids, self.entities)
         relation_rows = ALONE.fetch(model.relations, relation_ids, len(model.relations))
-        gradients = self._objective(batch, entity_rows, relation_rows, measure=totals is not None)
+        gradients = self.objective(batch, entity_rows, relation_rows, measure=totals is not None)
         if totals is not None and gradients.loss is not None:
             totals[0] += gradients.loss
             totals[1] += len(batch.heads)

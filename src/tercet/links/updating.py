@@ -17,12 +17,14 @@ from tercet.links.embedding import Embedding, Job
 from tercet.links.facts import FactIndex, forwards, index_near
 from tercet.links.memory import require_memory
 from tercet.links.mining import mine_rules
+from tercet.links.objective import Oversampling
 from tercet.links.options import TrainOptions
 from tercet.links.run import Run
 from tercet.links.trainer import Trainer
 
 _PASSES, _FEWEST_LESSONS = 4, 400  # over the new facts; and of new facts shown, counting repeats
 _REPLAYED = 1.0  # old facts for each lesson, so that the new ones do not look commoner than they are
+_CAUTION = 2.0  # a new entity's row is less sure than an old one's, so it should not win a close call
 _STEADYING = 4.0  # multiplies old rows' squared gradients: they start from an average, and should keep its low noise
 
 
@@ -94,6 +96,9 @@ def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
 
     require_memory(graph, settings, job.device, 1)
     trainer = Trainer(replace(graph, train=lessons, valid=no_triples(), test=no_triples()), settings, job.device)
+    if settings.strategy != "kvsall":
+        factor = _CAUTION * passes * len(old) / (len(lessons) - passes * len(new))
+        trainer.objective.oversampling = Oversampling(len(run.graph.entities), math.log(factor))
     with torch.no_grad():
         for name, weight in trainer.model.state_dict().items():
             before, experience = embedding.model.state_dict()[name], embedding.experience[name]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tercet.devices import choose_device
-from tercet.errors import InputError
-from tercet.io.folder import PathLike, RunFolder, claim_run, has_run, open_run
+from tercet.errors import InputError, TercetError
+from tercet.io.folder import MANIFEST, PathLike, RunFolder, claim_run, has_run, open_run
 from tercet.io.graph import Graph
 from tercet.io.inspection import inspect_graph, short_summary
 from tercet.io.sources import read_graph
@@ -161,8 +161,14 @@ def _begin(out: PathLike, resume: bool, graph: Graph, options: TrainOptions, sha
             elif folder.manifest["data"] != fingerprint:
                 raise InputError("the run was started on other facts, so it cannot resume with these", out)
             manifest = folder.manifest
+        folder = RunFolder(out, shards.from_leader(manifest))
         try:
-            yield RunFolder(out, shards.from_leader(manifest))
+            yield folder
+        except TercetError:
+            # With nothing to resume, the folder should be free for a try with other options.
+            if shards.leads and list(folder.path.glob("[!.]*")) == [folder.path / MANIFEST]:
+                (folder.path / MANIFEST).unlink()
+            raise
         except KeyboardInterrupt as interrupt:
             interrupt.add_note("the same command with --resume continues from the last checkpoint")
             raise
