@@ -1,0 +1,142 @@
+"""Rules, evidence, the blend and explanations."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from link_graphs import named, random_graph
+
+import tercet
+from tercet.links import blend_fitting, rules
+from tercet.links.evidence import Witness, find_hits
+from tercet.links.facts import FactIndex, both_directions
+from tercet.links.mining import MiningBudget, mine_rules
+
+AMPLE = MiningBudget(steps=3, walks=3000, rules=12, counted_paths=10**8, question_paths=10**6)
+
+
+def plain_paths(edges, head, body):
+    """Every path along the body that visits no entity twice."""
+    paths = [(head,)]
+    for step in body[body >= 0]:
+        paths = [(*path, t) for path in paths for h, r, t in edges if (h, r) == (path[-1], step) and t not in path]
+    return paths
+
+
+def mined(seed):
+    graph = random_graph(seed, entities=9, relations=2, facts=36)
+    facts = FactIndex(graph.train, 9, 2)
+    return set(map(tuple, both_directions(graph.train).tolist())), facts, mine_rules(graph.train, facts, AMPLE, seed)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_support_and_pairs_equal_a_plain_count(seed):
+    edges, _, found = mined(seed)
+    assert len(found) > 10
+    for relation, body, support, pairs in zip(found.relations, found.bodies, found.support, found.pairs, strict=True):
+        heads = {h for h, r, _ in edges if r == relation}
+        joined = {(h, path[-1]) for h in heads for path in plain_paths(edges, h, body)}
+        assert (pairs, support) == (len(joined), sum((h, relation, t) in edges for h, t in joined))
+        assert body[body >= 0].tolist() != [relation]
+
+
+@given(st.integers(0, 1000))
+def test_evidence_equals_its_definition(seed):
+    edges, facts, found = mined(seed)
+    head, relation = seed % 9, seed % 4
+    confidence = found.confidence
+    ends = {
+        rule: Counter(path[-1] for path in plain_paths(edges, head, found.bodies[rule]))
+        for rule in np.flatnonzero(found.relations == relation)
+    }
+    evidence = Witness(found, facts)(np.array([0, head]), np.array([0, relation]))
+    own = evidence.questions == 1
+    assert evidence.entities[own].tolist() == sorted({end for counts in ends.values() for end in counts})
+    for entity, known, features in zip(
+        evidence.entities[own], evidence.known[own], evidence.features.T[own], strict=True
+    ):
+        assert known == ((head, relation, entity) in edges)
+        fired = [rule for rule in ends if entity in ends[rule]]
+        best = [*sorted(confidence[fired], reverse=True), 0]
+        local = [
+            (sum((head, relation, e) in edges for e in ends[rule] if e != entity) + 3 * confidence[rule])
+            / (len(ends[rule]) - 1 + 3)
+            for rule in fired
+        ]
+        logged = [
+            *best[:2],
+            -np.log(np.prod(1 - confidence[fired].astype(float))),
+            max(local),
+            sum(local),
+            sum(confidence[rule] * ends[rule][entity] for rule in fired),
+            sum(confidence[rule] * ends[rule][entity] / ends[rule].total() for rule in fired),
+            len(fired),
+        ]
+        direct = max([0, *(1 + confidence[rule] for rule in fired if found.bodies[rule, 1] < 0)])
+        np.testing.assert_allclose(features, [*0.4 * np.log(np.add(logged, 1e-3)), 3 * best[0], direct], atol=1e-5)
+
+
+def test_a_hub_cannot_multiply_paths_without_bound(monkeypatch):
+    monkeypatch.setattr(rules, "MAX_WAYS", 50)
+    spokes = [(spoke, 0, hub) for hub, members in ((0, range(2, 200)), (1, range(2, 12))) for spoke in members]
+    tree = rules.RuleTree(np.array([2]), np.array([[0, 1]]), 4)
+    hits = find_hits(tree, 1, FactIndex(np.array(spokes), 200, 2), np.array([2]), np.array([2]))
+    assert hits.entities.tolist() == list(range(3, 12))
+
+
+def test_the_blend_that_scores_is_the_blend_that_was_fitted(company):
+    scorer, facts = company.scorer, both_directions(company.run.graph.valid).astype(np.int64)
+    table = blend_fitting._tabulate(scorer, scorer.witness, facts, rivals=5, seed=0)
+    fitted, _ = blend_fitting._scores(scorer.blend, table, np.arange(len(facts)))
+    delivered = scorer.scores(facts[:, 0], facts[:, 1])
+    torch.testing.assert_close(fitted[:, 0], delivered[np.arange(len(facts)), facts[:, 2]], rtol=0, atol=1e-4)
+
+
+def test_a_known_fact_is_not_evidence_for_itself(company):
+    graph, scorer = company.run.graph, company.scorer
+    for row in range(0, len(graph.train), 97):
+        head, relation, tail = graph.train[row]
+        others = type(graph)(graph.entities, graph.relations, np.delete(graph.train, row, axis=0))
+        without = type(scorer)(others, scorer.model, scorer.rules, scorer.blend)
+        question = np.array([head]), np.array([2 * relation])
+        torch.testing.assert_close(scorer.scores(*question)[0, tail], without.scores(*question)[0, tail])
+
+
+def test_rules_find_what_a_poor_embedding_cannot():
+    rng = np.random.default_rng(0)
+    parent = {f"p{child}": f"p{rng.integers(child)}" for child in range(1, 900)}
+    facts = [(child, "parent", of) for child, of in parent.items()]
+    facts += [(child, "grandparent", parent[of]) for child, of in parent.items() if of in parent]
+    model = tercet.train(facts, dim=4, epochs=2, holdout=0.2, holdout_relations=["grandparent"])
+    result = model.evaluate()
+    assert result["embedding"]["mrr"] < 0.3
+    assert result["mrr"] > 0.95
+    head, relation, tail = named(model.run.graph, "test")[0]
+    assert model.explain(head, relation, tail).iloc[0]["facts"] == [
+        (head, "parent", parent[head]),
+        (parent[head], "parent", tail),
+    ]
+
+
+def test_every_explanation_is_a_chain_of_known_facts(company):
+    known, shown = set(named(company.run.graph, "train")), 0
+    for head, relation, tail in named(company.run.graph, "test")[:40] + sorted(known)[::40]:
+        chains = company.explain(head, relation, tail, top=20)
+        assert chains["chain"].is_unique
+        for facts, confidence, support in zip(chains["facts"], chains["confidence"], chains["support"], strict=True):
+            assert set(facts) <= known - {(head, relation, tail)}
+            at = head
+            for h, _, t in facts:
+                at = {h: t, t: h}[at]
+            assert at == tail
+            assert 0 < confidence < 1 < support
+            shown += 1
+    assert shown > 100
+
+
+def test_explain_says_when_there_is_no_chain(cli, company_run):
+    outcome = cli("explain", company_run, "norvish", "leads", "sql")
+    assert (outcome.status, outcome.out[:8]) == (0, "no chain")

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from link_graphs import named, random_graph
+
+from tercet import TercetError
+from tercet.links import facts, ranking
+from tercet.links.evaluation import evaluate
+from tercet.links.facts import FactIndex
+from tercet.links.models import with_weights
+from tercet.links.scorer import Scorer
+from tercet.links.validation import Validator
+
+
+def brute_force(score_row, triples, true):
+    """Each triple's tail rank, then its head rank, as the mean of its best and worst place."""
+    ranks = []
+    for h, r, t in triples:
+        for given_end, backwards, answer in ((h, False, t), (t, True, h)):
+            row = score_row(given_end, r, backwards)
+            rivals = [score for e, score in row.items() if ((e, r, t) if backwards else (h, r, e)) not in true]
+            best, worst = (1 + sum(s > row[answer] for s in rivals), 1 + sum(s >= row[answer] for s in rivals))
+            ranks.append((best + worst) / 2)
+    return np.array(ranks)
+
+
+def assert_metrics(result, ranks):
+    assert result["mrr"] == pytest.approx(np.mean(1 / ranks))
+    for k in (1, 3, 10):
+        assert result[f"hits@{k}"] == pytest.approx(np.mean(ranks <= k))
+
+
+def tied_model(seed, graph):
+    """Small whole numbers, so that scores are exact and often equal."""
+    rng = torch.Generator().manual_seed(seed)
+    sizes = {"entities": len(graph.entities), "relations": 2 * len(graph.relations)}
+    return with_weights("distmult", {k: torch.randint(-1, 2, (n, 3), generator=rng).float() for k, n in sizes.items()})
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 40, 1 << 26]))
+def test_metrics_equal_brute_force_with_ties(seed, cells):
+    graph = random_graph(seed, entities=14, facts=90, held=12)
+    model = tied_model(seed, graph)
+    true = {tuple(triple) for split in (graph.train, graph.valid, graph.test) for triple in split.tolist()}
+
+    def score_row(entity, relation, backwards):
+        query = model.entities[entity] * model.relations[2 * relation + backwards]
+        return dict(enumerate((model.entities @ query).tolist()))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranking, "_MAX_CELLS", cells)
+        patch.setattr(ranking, "_CHUNK_CELLS", cells)
+        result = evaluate(Scorer(graph, model), graph.test)
+        validated = Validator(graph, 0).check(model)
+    assert_metrics(result, brute_force(score_row, graph.test.tolist(), true))
+    for row in result["by_relation"]:
+        own = [triple for triple in graph.test.tolist() if graph.relations[triple[1]] == row["relation"]]
+        assert row["triples"] == len(own)
+        assert_metrics(row, brute_force(score_row, own, true))
+    blind = true - set(map(tuple, graph.test.tolist()))
+    for key, filtered in (("mrr", true), ("blind_mrr", blind)):
+        assert validated[key] == pytest.approx(np.mean(1 / brute_force(score_row, graph.valid.tolist(), filtered)))
+
+
+def test_evaluate_ranks_the_scores_that_users_get(company):
+    graph = company.run.graph
+    assert company.run.blend is not None
+
+    def score_row(entity, relation, backwards):
+        row = company.scores(relations=[relation], **{"tails" if backwards else "heads": [entity]})[0]
+        return dict(zip(company.entities, row.tolist(), strict=True))
+
+    true = {triple for split in ("train", "valid", "test") for triple in named(graph, split)}
+    assert_metrics(company.evaluate(), brute_force(score_row, named(graph, "test"), true))
+
+
+def test_a_nan_score_is_an_error():
+    graph = random_graph(0, held=5)
+    model = tied_model(0, graph)
+    model.entities[3, 1] = torch.nan
+    with pytest.raises(TercetError, match="NaN"):
+        evaluate(Scorer(graph, model), graph.test)
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 1 << 24]))
+def test_the_index_answers_like_a_set(seed, direct_keys):
+    graph = random_graph(seed, facts=seed % 50)
+    triples = graph.train.tolist()
+    plain = {(h, 2 * r, t) for h, r, t in triples} | {(t, 2 * r + 1, h) for h, r, t in triples}
+    heads, relations = np.divmod(np.arange(11 * 6), 6)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(facts, "_MAX_DIRECT_KEYS", direct_keys)
+        index = FactIndex(np.concatenate([graph.train, graph.train[:3]]), 11, 3)
+        asked, tails = index.answers(heads, relations)
+    assert list(zip(heads[asked], relations[asked], tails, strict=True)) == sorted(plain)
+    assert index.degrees.tolist() == [sum(h == e for h, _, _ in plain) for e in range(11)]
+    assert index.role_counts(3).tolist() == [sum((r, t) == (3, e) for _, r, t in plain) for e in range(11)]
+    assert index.contains(heads, relations, heads[::-1]).tolist() == [
+        triple in plain for triple in zip(heads, relations, heads[::-1], strict=True)
+    ]
