@@ -96,8 +96,10 @@ class Runs:
                     break
         return best
 
-    def seeds(self, graph: str, split: int, name: str, count: int, timed: bool = False) -> list[dict[str, Any]]:
-        settings = self.chosen(graph, split, name)
+    def seeds(
+        self, graph: str, split: int, name: str, count: int, timed: bool = False, **change: Any
+    ) -> list[dict[str, Any]]:
+        settings = self.chosen(graph, split, name) | change
         return [self.run(graph, split, settings, seed, timed) for seed in range(count)]
 
 
@@ -121,13 +123,15 @@ def table(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
 
 
 def figure(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
+    """Mean and standard deviation over the seeds, with 64 hidden units as in the paper."""
     from matplotlib.figure import Figure
 
     drawing = Figure(figsize=(11, 3 * len(splits)), layout="constrained")
     for split, row in zip(splits, drawing.subplots(len(splits), 3, squeeze=False), strict=True):
         for graph, axes in zip(CITATION_GRAPHS, row, strict=True):
             for name in FIGURE_VARIANTS:
-                losses = np.array([run["curves"]["valid_loss"] for run in runs.seeds(graph, split, name, seeds)])
+                results = runs.seeds(graph, split, name, seeds, hidden=64)
+                losses = np.array([run["curves"]["valid_loss"] for run in results])
                 epochs, mean, deviation = np.arange(1, losses.shape[1] + 1), losses.mean(0), losses.std(0)
                 (line,) = axes.plot(epochs, mean, "--" if "γ" in name else "-", label=name, linewidth=1.2)
                 axes.fill_between(epochs, mean - deviation, mean + deviation, color=line.get_color(), alpha=0.15)
@@ -152,16 +156,21 @@ def sensitivity(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
 
 
 def race(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
-    """Median epochs and seconds to come within 2% of the lowest validation loss that plain Adam reaches."""
+    """Median epochs and seconds to come within 2% of the lowest validation loss of plain Adam, all 64 wide."""
     for split in splits:
         goals = {
-            graph: 1.02 * statistics.mean(run["valid_loss"] for run in runs.seeds(graph, split, "Adam", seeds, True))
+            graph: 1.02
+            * statistics.mean(run["valid_loss"] for run in runs.seeds(graph, split, "Adam", seeds, True, hidden=64))
             for graph in CITATION_GRAPHS
         }
         print_row(f"split {split}", *(f"{graph}, to {goal:.3f}" for graph, goal in goals.items()))
         for name in ("Adam", "Adam, tuned", "Adam, K-FAC", "SGD, tuned", "SGD, K-FAC"):
             print_row(
-                name, *(_arrival(runs.seeds(graph, split, name, seeds, True), goal) for graph, goal in goals.items())
+                name,
+                *(
+                    _arrival(runs.seeds(graph, split, name, seeds, True, hidden=64), goal)
+                    for graph, goal in goals.items()
+                ),
             )
         print()
 

@@ -109,6 +109,18 @@ def test_a_drawn_split_covers_the_labelled_nodes(labels, seed):
 
 
 @pytest.mark.parametrize(
+    ("marked", "sizes"), [(["test"], [120, 30, 150]), (["train", "test"], [60, 15, 150]), ([], [216, 54, 30])]
+)
+def test_a_partly_filled_split_column(planted, marked, sizes):
+    nodes, edges = planted()
+    graph = tercet.nodes.read_graph(
+        nodes.assign(split=nodes["split"].where(nodes["split"].isin(marked))), edges, target="label"
+    )
+    split = assign_split(graph, graph.labels, 1, 0)
+    assert [(split == code).sum() for code in (TRAIN, VALID, TEST)] == sizes
+
+
+@pytest.mark.parametrize(
     ("change", "options", "cause"),
     [
         ({"label": "oak"}, {}, "single class"),

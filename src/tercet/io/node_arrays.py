@@ -74,8 +74,6 @@ def _graph(arrays: dict[str, Any], options: GraphOptions, path: Path | None) -> 
             if (split[arrays[name] != 0] != UNUSED).any():
                 raise ValueError(f"{name} overlaps another mask")
             split[arrays[name] != 0] = code
-    if split is not None and "train_mask" not in arrays:
-        split[split == UNUSED] = TRAIN
     task, labels = _labels(arrays["y"], nodes, options.task) if "y" in arrays else (None, None)
     notes: list[str] = []
     edges = distinct_edges(pairs, weights, options.directed, notes)
@@ -128,5 +126,7 @@ def _labels(y: np.ndarray, nodes: int, task: Task | None) -> tuple[Task, pd.Seri
         return "regression", labels
     if y.dtype.kind not in "biuf":
         return "classification", labels.astype(object).mask(labels == "")
+    if y.dtype.kind == "f" and (labels.dropna() % 1 != 0).any():
+        raise ValueError("the classes in y must be whole numbers or texts")
     labels = labels.astype("Int64")
     return "classification", labels if set(labels.dropna().unique()) == {-1, 1} else labels.mask(labels == -1)

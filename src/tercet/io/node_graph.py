@@ -29,6 +29,7 @@ class FeatureNames:
 
     numbers: list[str] | None
     categories: list[str]
+    width: int  # of the numbers, with those that have no name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,6 +70,8 @@ def _read_folder(folder: Path, options: GraphOptions, like: FeatureNames | None)
         options = replace(options, target=options.target or "target")
     graph = read_tables(table("target"), table("edges"), options, like)
     numbers = scipy.sparse.hstack([scipy.sparse.csr_array(graph.numbers), _listed_features(listed, graph.ids)], "csr")
+    if like is not None:  # a list of features does not say how many there are
+        numbers.resize((len(graph.ids), like.width))
     return replace(graph, numbers=numbers)
 
 

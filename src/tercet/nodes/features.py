@@ -9,12 +9,13 @@ import scipy.sparse
 import torch
 
 from tercet.errors import InputError
-from tercet.io.node_graph import NodeGraph
+from tercet.io.node_graph import FeatureNames, NodeGraph
 from tercet.nodes.network import Features
 from tercet.sparse import SparseMatrix
 
 _SPARSE_BELOW = 0.25  # share of non-zero entries
 _FEWEST_WORDS = 20
+_WORD_POWER = 0.25  # that a word occurs says more than how often
 _CLIP = 6.0  # standard deviations
 
 
@@ -22,7 +23,7 @@ _CLIP = 6.0  # standard deviations
 class Encoder:
     """The inputs are, in order:
 
-    words      the columns of a wide, mostly zero matrix, times `word_weights`, each row scaled to a norm of 1
+    words      the columns of a wide, mostly zero matrix, to `word_power`, times `word_weights`, in rows of norm 1
     measures   the other numbers, standardised and clipped, with 0 for a blank; then a flag for each of `blanks`
     levels     one column for each level of each category; an unknown level has none
 
@@ -31,6 +32,7 @@ class Encoder:
 
     number_names: list[str] | None
     words: list[int]
+    word_power: float
     word_weights: list[float]
     word_norm: Literal["sum", "length"]
     measures: list[int]
@@ -42,7 +44,7 @@ class Encoder:
 
     @classmethod
     def fit(cls, graph: NodeGraph, *, as_published: bool = False) -> "Encoder":
-        """Reads features only, never a label. `as_published`: words are unweighted and each row sums to 1."""
+        """Reads features only, never a label. `as_published`: words keep their values, and each row sums to 1."""
         words, word_weights = _find_words(graph.numbers, as_published)
         measures = np.setdiff1d(np.arange(graph.numbers.shape[1]), words)
         means, deviations = [], []
@@ -56,6 +58,7 @@ class Encoder:
         return cls(
             number_names=graph.number_names,
             words=words.tolist(),
+            word_power=1.0 if as_published else _WORD_POWER,
             word_weights=word_weights.tolist(),
             word_norm="sum" if as_published else "length",
             measures=measures.tolist(),
@@ -66,10 +69,13 @@ class Encoder:
             column_scale=max(1, len(measures) + len(levels)) ** -0.5,
         )
 
+    @property
+    def names(self) -> FeatureNames:
+        return FeatureNames(self.number_names, list(self.levels), len(self.words) + len(self.measures))
+
     def encode(self, graph: NodeGraph, device: torch.device) -> Features:
         """(nodes, inputs) in float32, sparse if most entries are zero."""
-        width = len(self.words) + len(self.measures)
-        if graph.numbers.shape[1] != width:
+        if graph.numbers.shape[1] != (width := self.names.width):
             cause = f"the run was trained on {width} numeric features, and this graph has {graph.numbers.shape[1]}"
             raise InputError(cause, graph.path)
         if missing := self.levels.keys() - graph.categories.keys():
@@ -85,7 +91,8 @@ class Encoder:
 
     def _words(self, numbers: Any) -> scipy.sparse.csr_array:
         words = scipy.sparse.csr_array(_columns(numbers, self.words), dtype=np.float64, copy=True)
-        words.data = np.nan_to_num(words.data) * np.array(self.word_weights)[words.indices]
+        values = np.nan_to_num(words.data)
+        words.data = np.sign(values) * abs(values) ** self.word_power * np.array(self.word_weights)[words.indices]
         norms = abs(words).sum(1) if self.word_norm == "sum" else np.sqrt(words.power(2).sum(1))
         words.data /= np.repeat(np.where(norms > 0, norms, 1), np.diff(words.indptr))
         return words

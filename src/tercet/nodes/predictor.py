@@ -151,7 +151,7 @@ class NodePredictor:
     def _read(self, nodes: Any, edges: Any, reading: dict[str, Any]) -> NodeGraph:
         options = GraphOptions(**self.record["columns"], directed=self.model.directed)
         encoder = self.model.encoder
-        names = FeatureNames(encoder.number_names, list(encoder.levels)) if encoder else FeatureNames([], [])
+        names = encoder.names if encoder else FeatureNames([], [], 0)
         graph = read_source(nodes, edges, replace(options, **reading), names)
         if graph.edges.directed != self.model.directed:
             raise InputError(f"the run was trained on {'' if self.model.directed else 'un'}directed edges", graph.path)

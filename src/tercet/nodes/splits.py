@@ -36,8 +36,9 @@ def _stated_split(graph: NodeGraph, paper_split: int) -> np.ndarray | None:
         if len(graph.ids) <= 1000:
             raise InputError(f"split 3 holds out 1,000 nodes, and the graph has {len(graph.ids)}", graph.path)
         return np.repeat(np.array([TRAIN, VALID, TEST], np.int8), [len(graph.ids) - 1000, 500, 500])
-    if paper_split == 2:
-        if graph.split is None:
+    if graph.split is None or (graph.split == UNUSED).all():
+        if paper_split == 2:
             raise InputError("split 2 keeps the graph's validation and test nodes, and it names none", graph.path)
-        return np.where(graph.split == UNUSED, TRAIN, graph.split).astype(np.int8)
-    return None if graph.split is None else graph.split.astype(np.int8)
+        return None
+    rest = TRAIN if paper_split == 2 or TRAIN not in graph.split else UNUSED
+    return np.where(graph.split == UNUSED, rest, graph.split).astype(np.int8)
