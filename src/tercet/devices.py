@@ -14,8 +14,8 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
+        torch.zeros(1, dtype=torch.float64, device=device).item()  # ranks are summed in float64
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"device {str(name)!r} is not available here: {str(error).splitlines()[0][:200]}") from None
     return device
 

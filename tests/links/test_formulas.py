@@ -11,6 +11,7 @@ from torch.nn import functional
 from tercet.devices import product
 from tercet.links import losses
 from tercet.links.batches import CandidateSampler, FactBatches, KeyBatches
+from tercet.links.facts import FactIndex
 from tercet.links.models import MODELS
 from tercet.links.objective import Objective
 from tercet.links.optimizer import RowOptimizer
@@ -119,7 +120,7 @@ def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy):
     settings = replace(choose_settings(options, graph), relation_weight=0 if strategy == "kvsall" else 0.7)
     model = random_model(name, sizes[0], 2 * sizes[1], layer_norm=strategy == "kvsall")
     if strategy == "kvsall":
-        batches = KeyBatches(graph.train, *sizes, 5)
+        batches = KeyBatches(graph.train, FactIndex(graph.train, *sizes), 5)
     else:
         batches = FactBatches(graph.train, *sizes, 3, None if strategy == "1vsall" else 3)
     batch = next(batches.epoch(np.random.default_rng(0), ALONE))
@@ -150,6 +151,16 @@ def test_kvsall_in_tiles_equals_kvsall_whole(monkeypatch, dtype, tolerance):
     expected = plain.detach(), *torch.autograd.grad(plain, [queries, candidates])
     for got, wanted in zip(fast, expected, strict=True):
         assert (got - wanted).norm() <= tolerance * wanted.norm()
+
+
+def test_offsets_shift_the_scores_of_the_softmax():
+    torch.manual_seed(0)
+    queries, candidates = (torch.randn(n, 4, dtype=torch.float64, requires_grad=True) for n in (3, 5))
+    offsets, answers = torch.randn(3, 5, dtype=torch.float64), torch.tensor([4, 0, 2])
+    plain = functional.cross_entropy(queries @ candidates.T + offsets, answers, reduction="sum")
+    with torch.no_grad():
+        fast = losses.softmax_loss(queries, candidates, answers, offsets=offsets, dtype=torch.float64, measure=True)
+    torch.testing.assert_close(tuple(fast), (plain, *torch.autograd.grad(plain, [queries, candidates])), **EXACT)
 
 
 def test_corrections_make_sampled_rows_stand_for_all_rows():

@@ -13,11 +13,11 @@ from link_graphs import COMPANY
 import tercet
 
 
-def torchrun(processes, *arguments):
+def torchrun(processes, *arguments, command="train"):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [*launcher, "-m", "tercet", "train", *map(str, arguments), "--device", "cpu"]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    line = [*launcher, "-m", "tercet", command, *map(str, arguments), "--device", "cpu"]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def finish(job):
@@ -52,6 +52,15 @@ def test_umls_matches_one_process(shared_data, tmp_path, processes):
     finish(torchrun(processes, umls, "--out", tmp_path, "--epochs", 20, "--no-paths"))
     alone = tercet.train(umls, epochs=20, paths=False)
     assert tercet.load(tmp_path).evaluate()["mrr"] == pytest.approx(alone.evaluate()["mrr"], abs=0.01)
+
+
+def test_processes_share_the_ranking(company, company_run):
+    shared, alone = (
+        json.loads(finish(torchrun(2, company_run, "--last", "--json", command="evaluate"))),
+        company.evaluate(last=True),
+    )
+    assert shared["mrr"] == pytest.approx(alone["mrr"])
+    assert shared["last_iterate"] == pytest.approx(alone["last_iterate"])
 
 
 def test_a_killed_worker_ends_the_job_which_resumes_on_another_number_of_processes(tmp_path):

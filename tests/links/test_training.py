@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from link_graphs import COMPANY, named, write_splits
+from link_graphs import COMPANY, named, random_graph, write_splits
 
 import tercet
 from tercet.links.models import MODELS
+from tercet.links.options import TrainOptions
+from tercet.links.recipes import choose_settings
+from tercet.links.trainer import Trainer
 
 QUICK = {"dim": 16, "epochs": 3}
 
@@ -184,3 +187,15 @@ def test_bad_files_are_named(cli, tmp_path):
     with pytest.raises(tercet.InputError) as refusal:
         tercet.train(tmp_path / "short.tsv")
     assert (refusal.value.path, refusal.value.line) == (tmp_path / "short.tsv", 3)
+
+
+@pytest.mark.parametrize("strategy", ["1vsall", "sampled", "kvsall", "negative"])
+def test_a_step_reads_nothing_back_from_the_device(strategy):
+    """The meta device has shapes and no values, so any read of one fails."""
+    graph = random_graph(0, entities=40)
+    settings = choose_settings(TrainOptions(dim=4, strategy=strategy, negatives=2, batch_size=4), graph)
+    trainer = Trainer(graph, settings, torch.device("meta"))
+    totals = torch.zeros(2, device="meta")
+    trainer._step(next(trainer.batches.epoch(np.random.default_rng(0), trainer.shards)), 0, totals)
+    with pytest.raises(RuntimeError, match="meta"):
+        totals[0].item()

@@ -81,13 +81,19 @@ def evaluate(
         raise InputError("--triples and --by-relation apply to single facts, not to --queries")
     if queries is None and query_set != QuerySetOptions():
         raise InputError("--method, --beam, --shapes, --per-shape and --seed apply only to --queries")
-    model = tercet.load(run, device)
     if queries is not None:
         from tercet.cli.queries import evaluate_queries
 
-        evaluate_queries(model, queries, split, last, query_set, json)
+        evaluate_queries(tercet.load(run, device), queries, split, last, query_set, json)
         return
-    result = model.evaluate(split, triples, last, **asdict(reading))
+    from tercet.devices import choose_device
+    from tercet.links.shards import join_job
+
+    with join_job(choose_device(device)) as shards:
+        model = tercet.load(run, device)
+        result = model.evaluate(split, triples, last, shards=shards, **asdict(reading))
+    if not shards.leads:
+        return
     if json:
         print_json(result)
         return

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.facts import FactIndex, forwards, reverse, spread
+from tercet.links.facts import FactIndex, both_directions, forwards, reverse, run_starts
 from tercet.links.shards import Shards
 
 
@@ -96,23 +96,20 @@ class FactBatches:
 
 
 class KeyBatches:
-    """Shuffled distinct (head, relation) keys, each with all of its tails: KvsAll."""
+    """Shuffled distinct (head, relation) keys of the triples, each with all of its `true` tails: KvsAll."""
 
-    def __init__(self, triples: np.ndarray, entities: int, relations: int, size: int) -> None:
-        self._facts, self._size = FactIndex(triples, entities, relations), size
-        self._starts = self._facts.key_positions()
-        self._counts = np.diff(self._starts, append=len(self._facts))
+    def __init__(self, triples: np.ndarray, true: FactIndex, size: int) -> None:
+        directed = both_directions(triples).astype(np.int64)
+        keys = np.sort(directed[:, 0] * true.directed_relations + directed[:, 1])
+        self._keys, self._true, self._size = keys[run_starts(keys)], true, size
 
     def __len__(self) -> int:
-        return -(-len(self._starts) // self._size)
+        return -(-len(self._keys) // self._size)
 
     def epoch(self, rng: np.random.Generator, shards: Shards) -> Iterator[Batch]:
-        order = rng.permutation(len(self._starts))
-        for chosen in np.split(order, range(self._size, len(order), self._size)):
-            keys = chosen[shards.own(len(chosen))]
-            heads, relations = self._facts.keys_at(self._starts[keys])
-            questions, positions = spread(self._starts[keys], self._counts[keys])
-            tails = self._facts.tails[positions].astype(np.int64)
+        for keys in np.split(rng.permutation(self._keys), range(self._size, len(self._keys), self._size)):
+            heads, relations = np.divmod(keys[shards.own(len(keys))], self._true.directed_relations)
+            questions, tails = self._true.answers(heads, relations)
             by_entity = np.argsort(tails)
-            answers = questions[by_entity], tails[by_entity]
+            answers = questions[by_entity], tails[by_entity].astype(np.int64)
             yield Batch(torch.from_numpy(heads), torch.from_numpy(relations), answers=answers)

@@ -76,10 +76,10 @@ def calibrate(scorer: Scorer, facts: int, seed: int, false: np.ndarray | None = 
 
 
 def corrupt(scorer: Scorer, triples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each triple, if one can be found, one that is no training or validation fact: its head or tail is swapped
-    for another entity seen in that role or, one time in four, for any entity."""
+    """For each triple, if one can be found, one that is none of them and no training or validation fact: its head or
+    tail is swapped for another entity seen in that role or, one time in four, for any entity."""
     graph = scorer.graph
-    true = index_near(graph, triples[:, ::2], graph.train, graph.valid)
+    true = index_near(graph, triples[:, ::2], graph.train, graph.valid, triples)
     found, left = [triples[:0]], triples
     for _ in range(20):
         copies, sides = left.copy(), rng.integers(2, size=len(left))

@@ -3,24 +3,32 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from tercet.links.facts import both_directions, forwards, index_near, run_starts
 from tercet.links.models import Model
 from tercet.links.ranking import Contest, metrics
 from tercet.links.scorer import Scorer
+from tercet.links.shards import ALONE, Shards
 
 
-def evaluate(scorer: Scorer, triples: np.ndarray, last: Model | None = None) -> dict[str, Any]:
-    """Both directions, filtered by every split and by the triples themselves. `last` is ranked too, if given."""
+def evaluate(scorer: Scorer, triples: np.ndarray, last: Model | None = None, shards: Shards = ALONE) -> dict[str, Any]:
+    """Both directions, filtered by every split and by the triples themselves. `last` is ranked too, if given.
+
+    Under `shards`, each process ranks its share of the facts.
+    """
     graph, facts = scorer.graph, both_directions(triples).astype(np.int64)
     true = index_near(graph, facts[:, 0], graph.train, graph.valid, graph.test, triples)
-    delivered, embedding, last_ranks = np.empty((3, len(facts)))
-    for asked, rows, block in scorer.blocks_for(facts):
+    delivered, embedding, last_ranks = all_ranks = np.zeros((3, len(facts)))
+    own = np.lexsort((facts[:, 0], facts[:, 1]))[shards.own(len(facts))]
+    for numbers, rows, block in scorer.blocks_for(facts[own]):
+        asked = own[numbers]
         contest = Contest(facts[asked], true, rows)
         delivered[asked] = ranks = contest.ranks(block.scores)
         embedding[asked] = ranks if block.embedding is block.scores else contest.ranks(block.embedding)
         if last is not None:
-            last_ranks[asked] = contest.ranks(last.scores(*facts[block.questions, :2].T))
+            last_ranks[asked] = contest.ranks(last.scores(*facts[own[block.questions], :2].T))
+    all_ranks[:] = shards.sum_(torch.from_numpy(all_ranks).to(scorer.model.entities.device)).cpu().numpy()
 
     order = np.argsort(facts[:, 1] // 2, kind="stable")
     by_relation = [

@@ -73,10 +73,6 @@ class FactIndex:
         """The heads and directed relations of the facts at these positions."""
         return np.divmod(self._codes[positions] >> self._tail_bits, self.directed_relations)
 
-    def key_positions(self) -> np.ndarray:
-        """The position of the first fact of each distinct (head, relation)."""
-        return run_starts(self._codes >> self._tail_bits)
-
     def spans(self, heads: np.ndarray, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the tails of each (head, relation) start in `tails`, and how many there are."""
         keys = self._key(heads, relations)
@@ -119,7 +115,7 @@ class FactIndex:
 
     @cached_property
     def _key_starts(self) -> np.ndarray:
-        firsts = self.key_positions()
+        firsts = run_starts(self._codes >> self._tail_bits)
         keys = self._codes[firsts] >> self._tail_bits
         gaps = np.diff(keys, prepend=-1, append=self.entities * self.directed_relations)
         return np.repeat(np.append(firsts, len(self)).astype(np.int32), gaps)

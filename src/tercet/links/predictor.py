@@ -17,6 +17,7 @@ from tercet.links.facts import FactIndex, forwards
 from tercet.links.lookup import BLANK, Lookup
 from tercet.links.progress import Progress
 from tercet.links.run import SPLITS, Run, read_run, write_run
+from tercet.links.shards import ALONE, Shards
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -186,8 +187,13 @@ class LinkPredictor:
         rows = explanation.explain(self.scorer.witness, self.lookup, triple, top)
         return pd.DataFrame(rows, columns=["chain", "confidence", "support", "rule", "facts"])
 
-    def evaluate(self, split: str = "test", triples: Any = None, last: bool = False, **reading: Any) -> dict[str, Any]:
-        """Filtered MRR and Hits on a split or on given triples. `last` adds those of the last iterate."""
+    def evaluate(
+        self, split: str = "test", triples: Any = None, last: bool = False, *, shards: Shards = ALONE, **reading: Any
+    ) -> dict[str, Any]:
+        """Filtered MRR and Hits on a split or on given triples. `last` adds those of the last iterate.
+
+        Processes that all call this with their `shards` divide the work.
+        """
         if split not in SPLITS:
             raise InputError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
         ids = (
@@ -202,7 +208,7 @@ class LinkPredictor:
                     f", as it was refit on all facts; before that, its {before['split']} MRR was {before['mrr']:.4f}"
                 )
             raise InputError(cause)
-        result = evaluation.evaluate(self.scorer, ids, self.run.embedding.last if last else None)
+        result = evaluation.evaluate(self.scorer, ids, self.run.embedding.last if last else None, shards)
         return {"split": split if triples is None else None, **result}
 
     def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":

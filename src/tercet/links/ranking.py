@@ -12,6 +12,7 @@ from tercet.errors import TercetError
 from tercet.links.facts import FactIndex, find
 from tercet.links.shards import ALONE, Shards
 
+METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _MAX_CELLS = 1 << 26
@@ -88,4 +89,4 @@ class Contest:
 
 
 def metrics(ranks: np.ndarray) -> dict[str, float]:
-    return {"mrr": float(np.mean(1 / ranks))} | {f"hits@{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
+    return dict(zip(METRICS, np.mean([1 / ranks, ranks <= 1, ranks <= 3, ranks <= 10], axis=1).tolist(), strict=True))

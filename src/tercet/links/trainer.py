@@ -11,6 +11,7 @@ from torch import Tensor
 from tercet.errors import TercetError
 from tercet.io.graph import Graph
 from tercet.links.batches import Batch, FactBatches, KeyBatches
+from tercet.links.facts import index_near
 from tercet.links.models import MODELS, Model, with_weights
 from tercet.links.objective import Objective
 from tercet.links.optimizer import RowOptimizer
@@ -149,9 +150,9 @@ class Trainer:
 
 
 def _batches(graph: Graph, triples: np.ndarray, settings: Settings) -> FactBatches | KeyBatches:
-    sizes = len(graph.entities), len(graph.relations), settings.batch_size
     if settings.strategy == "kvsall":
-        return KeyBatches(triples, *sizes)
+        return KeyBatches(triples, index_near(graph, triples[:, ::2], graph.train, triples), settings.batch_size)
+    sizes = len(graph.entities), len(graph.relations), settings.batch_size
     return FactBatches(triples, *sizes, None if settings.strategy == "1vsall" else settings.negatives)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tercet.io.graph import Graph, no_triples
 from tercet.io.triples import Triples
@@ -22,10 +21,12 @@ from tercet.links.options import TrainOptions
 from tercet.links.run import Run
 from tercet.links.trainer import Trainer
 
-_PASSES, _FEWEST_LESSONS = 4, 400  # over the new facts; and of new facts shown, counting repeats
-_REPLAYED = 1.0  # old facts for each lesson, so that the new ones do not look commoner than they are
-_CAUTION = 2.0  # a new entity's row is less sure than an old one's, so it should not win a close call
-_STEADYING = 4.0  # multiplies old rows' squared gradients: they start from an average, and should keep its low noise
+_PASSES, _FEWEST_LESSONS = 3, 400  # over the new facts; and of new facts shown, counting repeats
+_REPLAYED = 0.6  # old facts for each lesson
+_CAUTION = 1.3  # a new entity's row is less sure than an old one's, so it should not win a close call
+# Old rows' squared gradients are multiplied by these, which shortens their steps by the square root. A row is moved by
+# a new fact between old entities; otherwise it is all but held still, and new rows fit in around it.
+_MOVED, _STILL = 10.0, 1000.0
 
 
 def update_run(run: Run, additions: Triples, job: Job) -> Run:
@@ -99,22 +100,21 @@ def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
     if settings.strategy != "kvsall":
         factor = _CAUTION * passes * len(old) / (len(lessons) - passes * len(new))
         trainer.objective.oversampling = Oversampling(len(run.graph.entities), math.log(factor))
-    with torch.no_grad():
-        for name, weight in trainer.model.state_dict().items():
-            before, experience = embedding.model.state_dict()[name], embedding.experience[name]
-            weight[: len(before)] = before
-            trainer.optimizer.squares(name)[: len(before)] = _STEADYING * experience.unsqueeze(-1)
+    added = {name: experience * (_STILL - 1) for name, experience in embedding.experience.items()}
+    moved = np.unique(new[(new[:, ::2] < len(run.graph.entities)).all(1), ::2]).astype(np.int64)
+    added["entities"][moved] = embedding.experience["entities"][moved] * (_MOVED - 1)
+    for name, weight in trainer.model.state_dict().items():
+        before = embedding.model.state_dict()[name]
+        weight[: len(before)] = before
+        trainer.optimizer.squares(name)[: len(before)] = (embedding.experience[name] + added[name]).unsqueeze(-1)
     with job.progress.follow("update", trainer) as on_step:
         while not trainer.finished:
             trainer.run_epoch(on_step)
-    updated = Embedding.of(trainer)
-    for name, before in embedding.experience.items():
-        _leading(updated.experience[name], before).sub_(before, alpha=_STEADYING - 1).clamp_(min=0)
-    return replace(updated, members=embedding.members)
-
-
-def _leading(tensor: Tensor, like: Tensor) -> Tensor:
-    return tensor[: len(like)] if like.ndim else tensor
+    for name, extra in added.items():
+        trainer.optimizer.squares(name)[: len(embedding.model.state_dict()[name])].sub_(extra.unsqueeze(-1)).clamp_(
+            min=0
+        )
+    return replace(Embedding.of(trainer), members=embedding.members)
 
 
 def _widened(blend: Blend, rows: int) -> Blend:
