@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tercet.links.workflow import cross_validate, train
     from tercet.optim.ensemble import ParameterEnsemble
     from tercet.optim.kfac import KFAC
+    from tercet.report.writing import write_report
 
 __all__ = [
     "KFAC",
@@ -26,6 +27,7 @@ __all__ = [
     "nodes",
     "read_triples",
     "train",
+    "write_report",
 ]
 
 # Imported on first use, so that `tercet --help` and the readers start without PyTorch.
@@ -38,6 +40,7 @@ _HOMES = {
     "load": "tercet.links.predictor",
     "read_triples": "tercet.io.triples",
     "train": "tercet.links.workflow",
+    "write_report": "tercet.report.writing",
 }
 
 

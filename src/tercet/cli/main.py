@@ -10,8 +10,8 @@ from typing import Any
 
 import tyro
 
-from tercet.cli.output import note
 from tercet.errors import TercetError
+from tercet.messages import note
 
 # Command: (module under tercet.cli, summary). The function has the command's last word as its name.
 COMMANDS = {
@@ -26,6 +26,7 @@ COMMANDS = {
     "cross-validate": ("training", "measure a set of options by k-fold cross-validation"),
     "inspect": ("data", "show what was read from a file, what was skipped, and why"),
     "export": ("data", "write a run's embeddings, with their names"),
+    "report": ("report", "write a link or node run as one HTML page"),
     "nodes train": ("nodes", "learn a column of a node table from features and edges"),
     "nodes evaluate": ("nodes", "measure a node run on labelled nodes"),
     "nodes predict": ("nodes", "predict for the run's graph or for a new one"),

@@ -3,11 +3,10 @@
 import io
 import sys
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tercet.messages import note, printable
+from tercet.messages import cell_text, is_number, note, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,8 +32,8 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> 
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [row.get(name) for row in rows]
-        numeric = all(value is None or (isinstance(value, Real) and not isinstance(value, bool)) for value in values)
-        cells = [printable(text, keep="") for text in (str(name), *map(_cell, values))]
+        numeric = all(map(is_number, values))
+        cells = [printable(text, keep="") for text in (str(name), *map(cell_text, values))]
         width = max(map(cell_len, cells))
         cells.insert(1, "-" * width)
         gaps = (" " * (width - cell_len(cell)) for cell in cells)
@@ -56,20 +55,6 @@ def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None
         text = io.StringIO()
         dump_frame(frame, text, format)
         _write(printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue(), utf8=True)
-
-
-def _cell(value: Any) -> str:
-    if hasattr(value, "item"):
-        value = value.item()
-    if value is None or value != value:
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, Integral):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return f"{value:.1e}" if 0 < abs(value) < 5e-5 else f"{value:.4f}"
-    return str(value)
 
 
 def _write(text: str, *, utf8: bool = False) -> None:
