@@ -13,7 +13,7 @@ RELATIONS, COMMUNITY, DIM = 20, 100, 128
 
 
 def generate(path, facts):
-    """Entities fall into communities. A relation sends each community to one other, and tails there follow Zipf's law."""
+    """A relation sends each community of entities to one other, and tails there follow Zipf's law."""
     import numpy as np
     import pyarrow as pa
     from pyarrow import csv
