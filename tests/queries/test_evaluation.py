@@ -143,6 +143,17 @@ def test_a_folders_graph_is_written_by_name_without_inverses(company, folder, tm
 def test_a_run_trained_on_the_folder_as_it_is_can_be_ranked(folder):
     model = tercet.train(folder, dim=32, epochs=8, paths=False, device="cpu")
     assert model.evaluate_queries(folder)["mrr"] > 0.25
+    (folder / "train.txt").write_text("0 0 0\n")
+    with pytest.raises(InputError, match="other id triples"):
+        model.evaluate_queries(folder)
+
+
+def test_unions_restated_by_de_morgans_law_are_skipped(company, folder):
+    neither = (0, (0, -2)), (1, (0, -2))
+    queries = {(0, (0,)), (neither, (-2,)), (neither, (-2, 0))}
+    (folder / "test-queries.pkl.gz").write_bytes(pickle.dumps({"shape": queries}))
+    (folder / "test-hard-answers.pkl.gz").write_bytes(pickle.dumps({query: {5} for query in queries}))
+    assert company.evaluate_queries(folder)["queries"] == 1
 
 
 def test_a_run_that_knows_held_out_facts_or_lacks_names_is_refused(company, folder, barely_trained):

@@ -40,7 +40,10 @@ def align(folder: QueryFolder, lookup: Lookup, known: FactIndex, split: str) -> 
         heads, directed, tails = entities[facts[:, 0]], 2 * facts[:, 1], entities[facts[:, 2]]
         return known.contains(heads, relations[directed], tails) | known.contains(tails, relations[directed + 1], heads)
 
-    taught = set(map(tuple, folder.facts("train").tolist()))
+    train = folder.facts("train")
+    if numbered and not is_known(train).all():  # numbers line up with any other set's, and mean something else there
+        raise InputError("the run was trained on other id triples than this query set's", folder.path)
+    taught = set(map(tuple, train.tolist()))
     for part in ("valid", "test") if split == "test" else ("valid",):
         facts = folder.facts(part)
         if leaked := [fact for fact in map(tuple, facts[is_known(facts)].tolist()) if fact not in taught]:
