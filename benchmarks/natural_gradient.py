@@ -58,7 +58,8 @@ FIGURE_VARIANTS = ("Adam", "SGD", "Adam, K-FAC", "SGD, K-FAC", "Adam, K-FAC, γ"
 
 
 class Runs:
-    def __init__(self, data: Path | None, minutes: float | None) -> None:
+    def __init__(self, data: Path | None, graphs: tuple[str, ...], minutes: float | None) -> None:
+        self.graphs = graphs
         self._journal = Journal("natural_gradient", minutes)
         self._graph = cache(lambda name: read_citation_graph(data, name))
 
@@ -106,15 +107,13 @@ class Runs:
 def table(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
     """Test accuracy. The last rows take the K-FAC variant of lowest mean validation loss to at least ten seeds."""
     for split in splits:
-        results = {
-            (name, graph): runs.seeds(graph, split, name, seeds) for graph in CITATION_GRAPHS for name in VARIANTS
-        }
-        print_row(f"split {split}", *CITATION_GRAPHS)
+        results = {(name, graph): runs.seeds(graph, split, name, seeds) for graph in runs.graphs for name in VARIANTS}
+        print_row(f"split {split}", *runs.graphs)
         for name in VARIANTS:
-            print_row(name, *(_accuracy(results[name, graph]) for graph in CITATION_GRAPHS))
+            print_row(name, *(_accuracy(results[name, graph]) for graph in runs.graphs))
         losses = {key: statistics.mean(run["valid_loss"] for run in each) for key, each in results.items()}
         natural = [name for name in VARIANTS if "K-FAC" in name]
-        best = {graph: min((losses[name, graph], name) for name in natural)[1] for graph in CITATION_GRAPHS}
+        best = {graph: min((losses[name, graph], name) for name in natural)[1] for graph in runs.graphs}
         print_row(
             "best K-FAC variant", *(_accuracy(runs.seeds(g, split, name, max(seeds, 10))) for g, name in best.items())
         )
@@ -127,8 +126,8 @@ def figure(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
     from matplotlib.figure import Figure
 
     drawing = Figure(figsize=(11, 3 * len(splits)), layout="constrained")
-    for split, row in zip(splits, drawing.subplots(len(splits), 3, squeeze=False), strict=True):
-        for graph, axes in zip(CITATION_GRAPHS, row, strict=True):
+    for split, row in zip(splits, drawing.subplots(len(splits), len(runs.graphs), squeeze=False), strict=True):
+        for graph, axes in zip(runs.graphs, row, strict=True):
             for name in FIGURE_VARIANTS:
                 results = runs.seeds(graph, split, name, seeds, hidden=64)
                 losses = np.array([run["curves"]["valid_loss"] for run in results])
@@ -161,7 +160,7 @@ def race(runs: Runs, splits: tuple[int, ...], seeds: int) -> None:
         goals = {
             graph: 1.02
             * statistics.mean(run["valid_loss"] for run in runs.seeds(graph, split, "Adam", seeds, True, hidden=64))
-            for graph in CITATION_GRAPHS
+            for graph in runs.graphs
         }
         print_row(f"split {split}", *(f"{graph}, to {goal:.3f}" for graph, goal in goals.items()))
         for name in ("Adam", "Adam, tuned", "Adam, K-FAC", "SGD, tuned", "SGD, K-FAC"):
@@ -195,6 +194,7 @@ def _describe(settings: dict[str, Any]) -> str:
 def main(
     what: tyro.conf.Positional[Literal["table", "figure", "sensitivity", "race"]],
     data: Path | None = None,
+    graphs: tuple[str, ...] = CITATION_GRAPHS,
     splits: tuple[int, ...] = (1, 2, 3),
     seeds: int = 10,
     minutes: float | None = None,
@@ -204,12 +204,13 @@ def main(
     Args:
         what: The result to make.
         data: A folder with cora.npz, citeseer.npz and pubmed.npz. Unset, they are fetched by name.
+        graphs: The graphs to run.
         splits: The paper's splits to run.
         seeds: Runs behind each figure.
         minutes: Stop after this long, with exit status 3.
     """
     commands = {"table": table, "figure": figure, "sensitivity": sensitivity, "race": race}
-    commands[what](Runs(data, minutes), splits, seeds)
+    commands[what](Runs(data, graphs, minutes), splits, seeds)
 
 
 if __name__ == "__main__":
