@@ -11,6 +11,7 @@ from link_graphs import named, random_graph
 
 import tercet
 from tercet.links import blend_fitting, rules
+from tercet.links.blend import ties
 from tercet.links.evidence import Witness, find_hits
 from tercet.links.facts import FactIndex, both_directions
 from tercet.links.mining import MiningBudget, mine_rules
@@ -103,6 +104,18 @@ def test_a_known_fact_is_not_evidence_for_itself(company):
         without = type(scorer)(others, scorer.model, scorer.rules, scorer.blend)
         question = np.array([head]), np.array([2 * relation])
         torch.testing.assert_close(scorer.scores(*question)[0, tail], without.scores(*question)[0, tail])
+
+
+def test_ties_are_the_head_and_its_neighbours_by_other_relations():
+    edges, facts, _ = mined(0)
+    heads, relations = np.divmod(np.arange(9 * 4), 4)
+    expected = [set(), set(), set()]
+    for question, (head, relation) in enumerate(zip(heads, relations, strict=True)):
+        expected[0].add(9 * question + head)
+        for h, r, t in edges:
+            if h == head and r != relation:
+                expected[1 + (r + relation) % 2].add(9 * question + t)
+    assert [set(cells) for cells in ties(facts, heads, relations)] == expected
 
 
 def test_rules_find_what_a_poor_embedding_cannot():

@@ -67,6 +67,14 @@ def test_labels_and_types(cli, tmp_path):
     assert "Mira Holt  lives_in  Port Elwin" in shown
 
 
+def test_the_last_part_of_an_iri_serves_as_its_name_if_it_is_unique():
+    facts = [("http://a.org/mira", "http://a.org/terms#knows", f"http://{site}.org/noor") for site in "ab"]
+    model = tercet.train(facts, dim=2, epochs=1)
+    assert model.predict("mira", "knows").iloc[0, :2].tolist() == list(facts[0][:2])
+    with pytest.raises(tercet.InputError, match="2 meanings"):
+        model.predict("noor", "knows")
+
+
 def test_a_file_of_questions_gets_the_answers_that_each_would_alone(company, company_run, cli, tmp_path):
     (tmp_path / "q.csv").write_text("head,relation,tail\nmira_holt,lives_in,?\n,leads,search_team\nmira_holt,,sql\n")
     assert (

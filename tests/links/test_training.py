@@ -11,6 +11,7 @@ from tercet.links.models import MODELS
 from tercet.links.options import TrainOptions
 from tercet.links.recipes import choose_settings
 from tercet.links.trainer import Trainer
+from tercet.links.validation import Validator
 
 QUICK = {"dim": 16, "epochs": 3}
 
@@ -53,6 +54,15 @@ def test_the_default_stops_by_itself_and_learns_the_example(company):
     summary = company.summary()
     assert summary["epochs"] < summary["settings"]["epochs"]
     assert company.evaluate()["mrr"] > 0.65
+
+
+def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
+    fourth = tercet.train(COMPANY, dim=8, epochs=4, n3=0.01, paths=False)
+    check, course = Validator.check, iter([0.1, 0.2, 0.3, 0.4, *[0.2] * 100])
+    monkeypatch.setattr(Validator, "check", lambda *arguments: check(*arguments) | {"blind_mrr": next(course)})
+    model = tercet.train(COMPANY, dim=8, n3=0.01, paths=False)
+    assert model.summary()["epochs"] > 4
+    assert torch.equal(model.scorer.model.entities, fourth.scorer.model.entities)
 
 
 def test_default_accuracy_on_umls(shared_data):
@@ -103,7 +113,7 @@ def test_the_paper_recipe_is_the_papers_protocol():
 
 
 def test_the_best_recipe_joins_trials_into_their_mean():
-    model = tercet.train(COMPANY, recipe="best", dim=8, epochs=4, effort=0.05)
+    model = tercet.train(COMPANY, recipe="best", dim=8, epochs=4, effort=0.5)
     trials = model.summary()["trials"]
     assert len({(trial["rate"], trial["n3"], trial["relation_weight"]) for trial in trials}) > 3
     assert model.summary()["dim"] == 8 * sum(trial["joined"] for trial in trials) > 8

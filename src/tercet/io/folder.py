@@ -76,7 +76,7 @@ class RunFolder:
             yield self.path / name
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(f"this file of the run is missing or damaged ({error})", self.path / name) from error
 
 

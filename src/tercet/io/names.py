@@ -34,7 +34,7 @@ class Names:
         return self.labels.get(self.names[id], self.names[id])
 
     def find(self, name: str) -> int | None:
-        """The id for an exact name, else for a label that only one name has."""
+        """The id for an exact name, else for a label, or the last part of an IRI, that only one name has."""
         found = self._matches(name)
         return found[0] if len(found) == 1 else None
 
@@ -80,7 +80,7 @@ class Names:
                 return [self._by_name[spelling]]
             if spelling in self._by_label:
                 return self._by_label[spelling]
-        return []
+        return self._by_ending.get(str(name).strip(), [])
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
@@ -92,6 +92,15 @@ class Names:
         for name, label in self.labels.items():
             if name in self._by_name:
                 ids.setdefault(label, []).append(self._by_name[name])
+        return ids
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[int]]:
+        """IRIs by their last part, which is all that people care to type."""
+        ids: dict[str, list[int]] = {}
+        for id, name in enumerate(self.names):
+            if "://" in name:
+                ids.setdefault(name.rpartition("/")[2].rpartition("#")[2] or name, []).append(id)
         return ids
 
 

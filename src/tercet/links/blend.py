@@ -1,6 +1,6 @@
 """The delivered score: the embedding's, re-weighted by relation, plus a prior and a bonus where rules reach.
 
-    score(h, r, t) = a[r] · embedding + b[r] · (t's counts of facts) + c[r] · [t is h] + network(evidence, context)
+    score(h, r, t) = a[r] · embedding + b[r] · (t's counts of facts) + c[r] · (t's ties to h) + network(evidence, context)
 
 A known fact is taken out of every count that its own score reads, so it is scored as if it were a new one.
 """
@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from tercet.links import evidence
 from tercet.links.evidence import Evidence
-from tercet.links.facts import FactIndex
+from tercet.links.facts import FactIndex, spread
 
-_PRIORS, _CONTEXT, _HIDDEN = 5, 6, 32
+_PRIORS, _TIES, _CONTEXT, _HIDDEN = 5, 3, 6, 32
+TIE_VALUE = 4.0  # of a tie that holds: one can rule an answer out, which takes a large term
 _ENTRIES_AT_ONCE = 1 << 14
 
 
@@ -25,16 +26,16 @@ class Blend(nn.Module):
     def __init__(self, directed_relations: int) -> None:
         super().__init__()
         inputs, generator = evidence.FEATURES + _CONTEXT, torch.Generator().manual_seed(0)
-        self.linear = nn.Parameter(torch.tensor([1.0] + [0.0] * (_PRIORS + 1)))
+        self.linear = nn.Parameter(torch.tensor([1.0] + [0.0] * (_PRIORS + _TIES)))
         self.hidden = nn.Parameter(torch.randn(inputs, _HIDDEN, generator=generator) / inputs**0.5)
         self.hidden_bias = nn.Parameter(torch.zeros(_HIDDEN))
         self.output = nn.Parameter(torch.zeros(_HIDDEN))
-        self.own_linear = nn.Parameter(torch.zeros(directed_relations, _PRIORS + 2))
+        self.own_linear = nn.Parameter(torch.zeros(directed_relations, 1 + _PRIORS + _TIES))
         self.own_hidden_bias = nn.Parameter(torch.zeros(directed_relations, _HIDDEN))
         self.own_output = nn.Parameter(torch.zeros(directed_relations, _HIDDEN))
 
     def weights(self, relations: Tensor | int) -> Tensor:
-        """(..., 7): those of the embedding's score, of the priors, and of the tail being the head."""
+        """(..., 9): those of the embedding's score, of the priors and of the ties."""
         return self.linear + self.own_linear[relations]
 
     def bonus(self, inputs: Tensor, relations: Tensor | int) -> Tensor:
@@ -54,6 +55,16 @@ def priors(as_tail: np.ndarray, as_head: np.ndarray, degree: np.ndarray) -> np.n
     """(5, ...), from an entity's counts of facts: as the relation's tail, as its head, and in all."""
     as_tail, as_head, degree = (np.asarray(count, np.float32) for count in (as_tail, as_head, degree))
     return np.stack([np.log1p(as_tail), as_tail > 0, np.log1p(as_head), np.log1p(degree), degree > 0], dtype=np.float32)
+
+
+def ties(facts: FactIndex, heads: np.ndarray, relations: np.ndarray) -> list[np.ndarray]:
+    """Places in the flattened scores where the entity is the head itself, or is already linked to it by another
+    directed relation: one that points the same way as the question's, or one that points the other way."""
+    questions, positions = spread(facts.head_starts[heads], facts.degrees[heads])
+    cells = questions * facts.entities + facts.tails[positions]
+    differences = facts.keys_at(positions)[1] ^ relations[questions]
+    opposed = (differences & 1).astype(bool)
+    return [np.arange(len(heads)) * facts.entities + heads, cells[(differences > 0) & ~opposed], cells[opposed]]
 
 
 def network_inputs(
@@ -94,16 +105,17 @@ def apply_blend(
     for relation, rows in relation_runs(relations):
         weights = blend.weights(relation).numpy()
         as_tail, as_head = facts.role_counts(relation), facts.role_counts(relation ^ 1)
-        prior = np.einsum("k,ke->e", weights[1:-1], priors(as_tail, as_head, facts.degrees))
+        prior = np.einsum("k,ke->e", weights[1:-_TIES], priors(as_tail, as_head, facts.degrees))
         torch.add(torch.from_numpy(prior), scores[rows], alpha=float(weights[0]), out=blended[rows])
 
         questions, tails = facts.answers(heads[rows], relations[rows])
         used = np.flatnonzero(as_tail)
         shift = np.zeros_like(prior)
         without = priors(as_tail[used] - 1, as_head[used], facts.degrees[used] - 1)
-        shift[used] = np.einsum("k,ke->e", weights[1:-1], without) - prior[used]
+        shift[used] = np.einsum("k,ke->e", weights[1:-_TIES], without) - prior[used]
         flat[(questions + rows.start) * facts.entities + tails] += shift[tails]
-        flat[np.arange(rows.start, rows.stop) * facts.entities + heads[rows]] += weights[-1]
+        for cells, weight in zip(ties(facts, heads[rows], relations[rows]), weights[-_TIES:], strict=True):
+            flat[cells + rows.start * facts.entities] += TIE_VALUE * weight  # once, even if a cell is listed twice
 
         first, stop = np.searchsorted(inputs.cells, np.array([rows.start, rows.stop]) * facts.entities)
         for start in range(first, stop, _ENTRIES_AT_ONCE):

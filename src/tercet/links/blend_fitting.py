@@ -1,6 +1,5 @@
 """Fitting the blend on validation facts."""
 
-import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.blend import Blend, network_inputs, priors, relation_runs
+from tercet.links.blend import TIE_VALUE, Blend, network_inputs, priors, relation_runs, ties
 from tercet.links.evidence import Witness
 from tercet.links.facts import both_directions, find, index_near
 from tercet.links.optimizer import RowOptimizer
@@ -20,6 +19,7 @@ from tercet.optim.ensemble import ParameterEnsemble
 FEWEST_FACTS = 100
 _BATCH, _RATE, _CHECKS = 256, 0.02, 8
 _OWN_PULL, _SHARED_PULL = 4.0, 0.5  # precisions of the Gaussian priors on the weights
+_CLEARLY_WORSE = 0.97
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
 
 
@@ -41,7 +41,7 @@ class _Table(NamedTuple):
 
 
 def fit_blend(scorer: Scorer, budget: FittingBudget, seed: int) -> Blend | None:
-    """None if there are too few validation facts, or if a fifth of them, set aside, rank no better with the blend."""
+    """None if there are too few validation facts, or if a fifth of them, set aside, clearly rank worse with the blend."""
     graph, rng = scorer.graph, np.random.default_rng([seed, 5])
     facts = both_directions(graph.valid[rng.permutation(len(graph.valid))[: budget.facts]]).astype(np.int64)
     is_new = ~scorer.known.contains(*facts.T)
@@ -49,33 +49,31 @@ def fit_blend(scorer: Scorer, budget: FittingBudget, seed: int) -> Blend | None:
         return None
     aside = np.tile(np.arange(len(facts) // 2) % 5 == 0, 2)[is_new]
     table = _tabulate(scorer, scorer.witness, facts[is_new], budget.rivals, seed)
-    trial, steps = _descend(table, np.flatnonzero(~aside), np.flatnonzero(aside), scorer, budget.steps, rng)
-    return trial if steps else None
+    plain = _estimated_mrr(Blend(scorer.known.directed_relations), table, np.flatnonzero(aside))
+    blend = _descend(Blend(scorer.known.directed_relations), table, aside, budget.steps, rng)
+    return blend if _estimated_mrr(blend, table, np.flatnonzero(aside)) > _CLEARLY_WORSE * plain else None
 
 
-def _descend(
-    table: _Table, taught: np.ndarray, aside: np.ndarray, scorer: Scorer, steps: int, rng: np.random.Generator
-) -> tuple[Blend, int]:
-    blend = Blend(scorer.known.directed_relations)
-    parameters = dict(blend.named_parameters())
+def _descend(blend: Blend, table: _Table, aside: np.ndarray, steps: int, rng: np.random.Generator) -> Blend:
+    """The running average of the weights, at the check where the questions set aside have the lowest loss."""
+    parameters, taught = dict(blend.named_parameters()), np.flatnonzero(~aside)
     optimizer = RowOptimizer(parameters, "adam", _RATE, _BATCH)
-    ensemble = ParameterEnsemble(blend, power=2)
-    best, best_step, best_mrr = copy.deepcopy(blend), 0, _estimated_mrr(blend, table, aside)
+    ensemble, checks = ParameterEnsemble(blend, power=2), []
     for step in range(steps):
-        chosen = taught[rng.integers(len(taught), size=_BATCH)]
-        scores, log_weights = _scores(blend, table, chosen)
-        loss = -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log().sum()
-        for (name, weight), gradient in zip(
-            parameters.items(), torch.autograd.grad(loss, list(parameters.values())), strict=True
-        ):
+        loss = _loss(blend, table, taught[rng.integers(len(taught), size=_BATCH)])
+        gradients = torch.autograd.grad(loss, list(parameters.values()))
+        for (name, weight), gradient in zip(parameters.items(), gradients, strict=True):
             pull = _OWN_PULL if name.startswith("own_") else _SHARED_PULL
             optimizer.step(name, gradient + pull * _BATCH / len(taught) * weight.detach(), step)
         ensemble.update()
-        if (step + 1) % max(1, steps // _CHECKS) == 0:
-            averaged = ensemble.averaged()
-            if (mrr := _estimated_mrr(averaged, table, aside)) > best_mrr:
-                best, best_step, best_mrr = averaged, step + 1, mrr
-    return best.requires_grad_(False), best_step
+        if (steps - 1 - step) % -(-steps // _CHECKS) == 0:
+            checks.append(ensemble.averaged().requires_grad_(False))
+    return min(checks, key=lambda averaged: float(_loss(averaged, table, np.flatnonzero(aside))))
+
+
+def _loss(blend: Blend, table: _Table, questions: np.ndarray) -> Tensor:
+    scores, log_weights = _scores(blend, table, questions)
+    return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log().sum()
 
 
 def _scores(blend: Blend, table: _Table, questions: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -123,8 +121,10 @@ def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, 
             tables = known.role_counts(relation), known.role_counts(relation ^ 1), known.degrees
             counts[:, run] = [counted[columns[run]] for counted in tables]
         own = np.take_along_axis(scores.numpy(), columns, 1)
-        linear = np.stack([own, *priors(*counts), columns == heads[:, None]], axis=-1, dtype=np.float32)
-        entries = torch.from_numpy(find(inputs.cells, rows[:, None] * entities + columns))
+        cells = rows[:, None] * entities + columns
+        tied = [TIE_VALUE * (find(np.sort(places), cells) >= 0) for places in ties(known, heads, relations)]
+        linear = np.stack([own, *priors(*counts), *tied], axis=-1, dtype=np.float32)
+        entries = torch.from_numpy(find(inputs.cells, cells))
         values = inputs.values[entries] if len(inputs.cells) else torch.zeros(*entries.shape, inputs.values.shape[1])
         part = _Table(
             torch.from_numpy(relations),

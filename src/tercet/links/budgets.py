@@ -18,7 +18,7 @@ def epoch_work(settings: Settings, graph: Graph) -> float:
 
 def search_work(graph: Graph) -> float:
     """For all trials of the best recipe."""
-    return min(4e8 * len(graph.train), 2.4e13)
+    return min(3.2e10 * len(graph.train) ** 0.5, 1.7e13)
 
 
 def path_budgets(options: TrainOptions, graph: Graph) -> tuple[MiningBudget, FittingBudget, int]:

@@ -79,7 +79,8 @@ def remove_stale_checkpoints(folder: RunFolder) -> None:
 
 
 def _live_tensors(trainer: Trainer) -> dict[str, Tensor]:
-    return {f"model.{name}": weight for name, weight in trainer.model.state_dict().items()} | trainer.optimizer.state
+    groups = {"model": trainer.model.state_dict(), "kept": trainer.kept, "optimizer": trainer.optimizer.state}
+    return {f"{group}.{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()}
 
 
 def _is_sharded(name: str) -> bool:

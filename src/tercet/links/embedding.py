@@ -25,8 +25,9 @@ class Member:
 
     def repeated(self) -> Settings:
         """Settings that do the same again without validation facts to steer by."""
-        n3 = sum(entry["n3"] for entry in self.history) / len(self.history)
-        settings = replace(self.settings, epochs=len(self.history), stops_early=False, n3=n3, steers_n3=False)
+        epochs = max((entry["epoch"] for entry in self.history if entry.get("kept")), default=len(self.history))
+        n3 = sum(entry["n3"] for entry in self.history[:epochs]) / epochs
+        settings = replace(self.settings, epochs=epochs, stops_early=False, n3=n3, steers_n3=False)
         if settings.ensemble != "triggered":
             return settings
         gaps = [entry["valid_loss"] - entry["loss"] > settings.trigger for entry in self.history]

@@ -18,7 +18,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 def require_memory(graph: Graph, settings: Settings, device: torch.device, processes: int) -> None:
     with torch.device("meta"):
         model = MODELS[settings.model](len(graph.entities) // processes, 2 * len(graph.relations), settings.dim)
-    copies = 1 + (2 if settings.optimizer == "adam" else 1) + (settings.ensemble != "none")
+    copies = 1 + (2 if settings.optimizer == "adam" else 1) + (settings.ensemble != "none") + settings.stops_early
     tables = copies * sum(weight.numel() for weight in model.parameters())
     questions, rows = 2 * min(settings.batch_size, len(graph.train)), rows_scored(settings, len(graph.entities))
     scores = 0 if settings.strategy == "kvsall" and device.type == "cpu" else 3 * questions * rows // processes

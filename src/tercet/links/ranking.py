@@ -15,11 +15,11 @@ from tercet.links.shards import ALONE, Shards
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
-_MAX_CELLS = 1 << 26
+_MAX_CELLS = 1 << 25
 
 
 def blocks(relations: np.ndarray, entities: int) -> list[np.ndarray]:
-    """The questions' numbers, in groups that share few relations and whose scores take at most 256 MB."""
+    """The questions' numbers, in groups that share few relations and whose scores take at most 128 MB."""
     # Under 64 questions, reading the entity table takes longer than multiplying by it.
     size = max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
     order = np.argsort(relations, kind="stable")

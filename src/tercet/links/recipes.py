@@ -83,12 +83,13 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
     negatives = options.negatives or (512 if sparse else 128)
     strategy = options.strategy or ("1vsall" if entities <= 2 * batch_size + negatives else "sampled")
     softmax = strategy in ("1vsall", "sampled")
+    best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
     epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
     late_start = options.ensemble in ("uniform", "exponential")
     return replace(
         _paper(options),
-        dim=_narrowed(options.model, 128 if sparse or entities > 100_000 else 256),
+        dim=_narrowed(options.model, (128 if sparse or entities > 100_000 else 256) * (2 if best else 1)),
         epochs=epochs,
         stops_early=options.epochs is None and not late_start,
         strategy=strategy,

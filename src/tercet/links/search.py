@@ -19,7 +19,7 @@ _VARIATIONS = (
     ("n3", 1 / 2),
     ("rate", 2),
 )
-_MOST_TRIALS, _MOST_JOINED = 12, 8
+_MOST_TRIALS = _MOST_JOINED = 8
 
 
 def search(job: Job, graph: Graph, settings: Settings, options: TrainOptions) -> tuple[Embedding, list[dict[str, Any]]]:
@@ -49,7 +49,7 @@ def search(job: Job, graph: Graph, settings: Settings, options: TrainOptions) ->
     for trial in others if trials[0].model.joinable else []:
         if len(kept) < _MOST_JOINED:
             joined = join_models(settings.model, [trials[member].model for member in (*kept, trial)])
-            if (score := validator.check(joined)["blind_mrr"]) > best * 0.997:
+            if (score := validator.check(joined)["blind_mrr"]) > best * 0.98:
                 kept, best = [*kept, trial], max(best, score)
     accounts = [
         {name: getattr(trial.members[0].settings, name) for name, _ in _VARIATIONS}

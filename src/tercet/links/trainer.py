@@ -24,6 +24,7 @@ from tercet.optim.ensemble import ParameterEnsemble
 _MEASURE_EVERY = 16  # steps between those whose loss is worked out
 _START_BLOCK = 1 << 14  # rows drawn from one seed, so that the start does not depend on the number of processes
 _LEAST_GAIN = 0.002  # of validation MRR, as a share, over the last third of training
+_NEAR_BEST = 0.98  # later epochs are preferred within the noise of a validation sample
 _FEWEST_STEPS = 400
 
 
@@ -54,6 +55,10 @@ class Trainer:
             power=2 if settings.ensemble == "polynomial" else 0,
             trigger=settings.trigger if settings.ensemble == "triggered" else None,
         )
+        # With early stopping, the ensemble as it last stood at or near its best.
+        self.kept: dict[str, Tensor] = {}
+        if settings.stops_early and self.validator is not None:
+            self.kept = {name: torch.zeros_like(weight) for name, weight in self.model.state_dict().items()}
         self._check_every = self._epochs_between_checks(len(graph.train))
 
     @property
@@ -80,14 +85,21 @@ class Trainer:
         if self.settings.ensemble != "none":
             self.ensemble.update(train_loss=entry["loss"], valid_loss=entry.get("valid_loss"))
         if self.validator is not None and (epoch % self._check_every == 0 or epoch == self.settings.epochs):
-            entry |= self.validator.check(self.delivered())
+            entry |= self.validator.check(self._averaged())
+            best = max((earlier.get("blind_mrr", 0) for earlier in self.history), default=0)
+            entry["kept"] = not self.kept or entry["blind_mrr"] >= _NEAR_BEST * best
+            for name, tensor in self.ensemble.tensors().items() if self.kept and entry["kept"] else ():
+                self.kept[name].copy_(tensor)
             differs = self.ensemble.members > 0
             entry["last_mrr"] = metrics(self.validator.ranks(self.model))["mrr"] if differs else entry["mrr"]
         self.history.append(entry)
         return entry
 
     def delivered(self) -> Model:
-        """The ensemble as a model. It shares the trainer's tensors."""
+        """The result of a finished training. It shares the trainer's tensors."""
+        return with_weights(self.settings.model, self.kept) if self.kept else self._averaged()
+
+    def _averaged(self) -> Model:
         return with_weights(self.settings.model, self.ensemble.tensors())
 
     def _step(self, batch: Batch, steps_done: int | None, totals: Tensor | None) -> None:
