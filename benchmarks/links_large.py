@@ -13,7 +13,7 @@ RELATIONS, COMMUNITY, DIM = 20, 100, 128
 
 
 def generate(path, facts):
-    """A relation sends each community of entities to one other, and tails there follow Zipf's law."""
+    """Half the relations stay within a community of entities, and half lead to another. Tails follow Zipf's law."""
     import numpy as np
     import pyarrow as pa
     from pyarrow import csv
@@ -24,7 +24,8 @@ def generate(path, facts):
     heads = rng.permutation(entities)[(entities * rng.random(drawn) ** 1.5).astype(np.int64)]
     heads[:entities] = np.arange(entities)
     relations = rng.integers(RELATIONS, size=drawn)
-    targets = (heads // COMMUNITY + rng.integers(communities, size=RELATIONS)[relations]) % communities
+    shifts = rng.integers(communities, size=RELATIONS) * (np.arange(RELATIONS) % 2)
+    targets = (heads // COMMUNITY + shifts[relations]) % communities
     tails = targets * COMMUNITY + ((COMMUNITY + 1) ** rng.random(drawn)).astype(np.int64) - 1
     kept = np.sort(np.unique((heads * RELATIONS + relations) * entities + tails, return_index=True)[1])[:facts]
     table = pa.table({"head": heads[kept], "relation": relations[kept], "tail": tails[kept]})

@@ -25,6 +25,7 @@ _MEASURE_EVERY = 16  # steps between those whose loss is worked out
 _START_BLOCK = 1 << 14  # rows drawn from one seed, so that the start does not depend on the number of processes
 _LEAST_GAIN = 0.002  # of validation MRR, as a share, over the last third of training
 _NEAR_BEST = 0.98  # later epochs are preferred within the noise of a validation sample
+_STILL_WAKING = 1.0  # a model this timid has not left its tiny start, and may be on a plateau before it learns
 _FEWEST_STEPS = 400
 
 
@@ -153,7 +154,7 @@ class Trainer:
 
     def _has_levelled_off(self) -> bool:
         epoch = len(self.history)
-        if epoch * len(self.batches) < _FEWEST_STEPS or "mrr" not in self.history[-1]:
+        if epoch * len(self.batches) < _FEWEST_STEPS or self.history[-1].get("timidity", math.inf) > _STILL_WAKING:
             return False
         checks = [(entry["epoch"], entry["blind_mrr"]) for entry in self.history if "mrr" in entry]
         earlier = [mrr for at, mrr in checks if 3 * at <= 2 * epoch]
