@@ -92,6 +92,7 @@ def test_the_index_answers_like_a_set(seed, direct_keys):
     heads, relations = np.divmod(np.arange(11 * 6), 6)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(facts, "_MAX_DIRECT_KEYS", direct_keys)
+        patch.setattr(facts, "_DIRECT_KEYS_PER_FACT", 0)
         index = FactIndex(np.concatenate([graph.train, graph.train[:3]]), 11, 3)
         asked, tails = index.answers(heads, relations)
     assert list(zip(heads[asked], relations[asked], tails, strict=True)) == sorted(plain)

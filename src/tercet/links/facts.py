@@ -7,7 +7,8 @@ import numpy as np
 from tercet.errors import InputError
 from tercet.io.graph import Graph
 
-_MAX_DIRECT_KEYS = 1 << 24
+# A table of every (head, relation) is far quicker than searching, so it is built wherever it is small beside the facts.
+_MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT = 1 << 24, 4
 
 
 def reverse(relations: np.ndarray) -> np.ndarray:
@@ -76,7 +77,7 @@ class FactIndex:
     def spans(self, heads: np.ndarray, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the tails of each (head, relation) start in `tails`, and how many there are."""
         keys = self._key(heads, relations)
-        if self.entities * self.directed_relations <= _MAX_DIRECT_KEYS:
+        if self.entities * self.directed_relations <= max(_MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT * len(self)):
             starts, stops = self._key_starts[keys], self._key_starts[1:][keys]
         else:
             starts, stops = (np.searchsorted(self._codes, key << self._tail_bits) for key in (keys, keys + 1))
