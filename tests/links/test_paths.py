@@ -153,3 +153,18 @@ def test_every_explanation_is_a_chain_of_known_facts(company):
 def test_explain_says_when_there_is_no_chain(cli, company_run):
     outcome = cli("explain", company_run, "norvish", "leads", "sql")
     assert (outcome.status, outcome.out[:8]) == (0, "no chain")
+
+
+@pytest.mark.parametrize("returned", [0.95, 0.6])
+@pytest.mark.parametrize("mirror", ["friend_of", "befriended_by"])
+def test_a_missing_mirror_image_is_predicted_although_the_split_never_holds_one_out(mirror, returned):
+    rng = np.random.default_rng(0)
+    pairs = [(f"p{a}", f"p{b}") for a, b in rng.integers(500, size=(1200, 2)) if a < b]
+    mutual, one_sided = pairs[: int(returned * len(pairs))], pairs[int(returned * len(pairs)) :]
+    facts = [(a, "friend_of", b) for a, b in pairs] + [(b, mirror, a) for a, b in mutual]
+    facts += [(f"p{a}", "lives_in", f"town{a % 9}") for a in range(500)]
+    model = tercet.train(facts, dim=32, epochs=10)
+    known = set(named(model.run.graph, "train"))
+    missing = [(b, mirror, a) for a, b in one_sided if (a, "friend_of", b) in known]
+    assert model.evaluate(triples=missing)["hits@3"] > 0.8
+    assert model.probability(missing).mean() > 0.7

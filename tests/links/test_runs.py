@@ -112,6 +112,17 @@ def test_a_failure_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, fault):
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 
+def test_a_save_that_fails_leaves_the_folder_free(company, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(tercet.TercetError, match=r"cannot write .*weights"):
+            company.save(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_rate_that_diverges_is_named(cli, tmp_path):
     outcome = cli("train", COMPANY, "--out", tmp_path / "run", "--rate", "1e30")
     assert outcome.status == 1

@@ -47,13 +47,19 @@ class RunFolder:
     def __init__(self, path: PathLike, manifest: dict[str, Any]) -> None:
         self.path = Path(path)
         self.manifest = manifest
+        self.written: set[Path] = set()
+
+    def file(self, name: str) -> Path:
+        """Where to write a file of the run."""
+        self.written.add(self.path / name)
+        return self.path / name
 
     def write_json(self, name: str, value: Any) -> None:
-        with atomic_path(self.path / name) as partial:
+        with atomic_path(self.file(name)) as partial:
             partial.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        with atomic_path(self.path / name) as partial:
+        with atomic_path(self.file(name)) as partial:
             save_file({key: np.require(array, requirements="C") for key, array in arrays.items()}, partial)
 
     def write_manifest(self, **entries: Any) -> None:
@@ -133,7 +139,14 @@ def claim_run(path: PathLike, kind: str, *, resume: bool = False) -> Iterator[Ru
         with lock:
             if has_run(path, resume=resume):
                 yield open_run(path, kind, unfinished=True)
-            else:
-                yield RunFolder(path, {"format": "tercet", "version": FORMAT_VERSION, "kind": kind, "complete": False})
+                return
+            folder = RunFolder(path, {"format": "tercet", "version": FORMAT_VERSION, "kind": kind, "complete": False})
+            try:
+                yield folder
+            except TercetError:
+                if not folder.manifest.get("checkpoints"):  # with nothing to resume, leave the way free for a new try
+                    for file in folder.written:
+                        file.unlink(missing_ok=True)
+                raise
     finally:
         (path / _LOCK).unlink(missing_ok=True)

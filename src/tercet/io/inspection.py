@@ -90,8 +90,8 @@ def _occur_in(few: np.ndarray, many: np.ndarray) -> np.ndarray:
     return is_among(keys[: len(few)], keys[len(few) :])
 
 
-def find_mirrors(triples: np.ndarray, entities: int, least: float = MIRROR_SHARE) -> list[tuple[int, int, float]]:
-    """(r, m, share) wherever a share of at least `least` of the facts (h, r, t) come with (t, m, h).
+def find_mirrors(triples: np.ndarray, entities: int) -> list[tuple[int, int, float]]:
+    """(r, m, share) wherever at least MIRROR_SHARE of the facts (h, r, t) come with (t, m, h).
 
     m is r itself for a symmetric relation. A large relation is judged by a seeded sample of its facts.
     """
@@ -120,7 +120,7 @@ def find_mirrors(triples: np.ndarray, entities: int, least: float = MIRROR_SHARE
     keys, counts = np.unique(keys, return_counts=True)
     relation, mirror = np.divmod(keys, max(len(sizes), 1))
     share = counts / np.bincount(sample[:, 1], minlength=len(sizes))[relation]
-    kept = np.flatnonzero((share >= least) & (counts >= _FEWEST_MIRRORED))
+    kept = np.flatnonzero((share >= MIRROR_SHARE) & (counts >= _FEWEST_MIRRORED))
     kept = kept[np.argsort(-sizes[relation[kept]], kind="stable")]
     return [(int(relation[at]), int(mirror[at]), float(share[at])) for at in kept]
 

@@ -1,6 +1,6 @@
 """The delivered score: the embedding's, re-weighted by relation, plus a prior and a bonus where rules reach.
 
-    score(h, r, t) = a[r] · embedding + b[r] · (t's counts of facts) + c[r] · (t's ties to h) + network(evidence, context)
+    score(h, r, t) = a[r] · embedding + b[r] · (t's counts of facts) + c[r] · (t's ties to h) + network(evidence)
 
 A known fact is taken out of every count that its own score reads, so it is scored as if it were a new one.
 """

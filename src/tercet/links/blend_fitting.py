@@ -13,7 +13,6 @@ from tercet.links.facts import both_directions, find, index_near
 from tercet.links.optimizer import RowOptimizer
 from tercet.links.ranking import Contest, blocks
 from tercet.links.scorer import Scorer
-from tercet.links.splitting import never_held_out
 from tercet.optim.ensemble import ParameterEnsemble
 
 FEWEST_FACTS = 100
@@ -41,7 +40,7 @@ class _Table(NamedTuple):
 
 
 def fit_blend(scorer: Scorer, budget: FittingBudget, seed: int) -> Blend | None:
-    """None if there are too few validation facts, or if a fifth of them, set aside, clearly rank worse with the blend."""
+    """None if there are too few validation facts, or if a fifth of them, set aside, clearly rank worse with it."""
     graph, rng = scorer.graph, np.random.default_rng([seed, 5])
     facts = both_directions(graph.valid[rng.permutation(len(graph.valid))[: budget.facts]]).astype(np.int64)
     is_new = ~scorer.known.contains(*facts.T)
@@ -94,7 +93,7 @@ def _estimated_mrr(blend: Blend, table: _Table, questions: np.ndarray) -> float:
 def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, seed: int) -> _Table:
     """Rivals are drawn without replacement, by the Gumbel trick, mostly from those that look likely."""
     graph, known = scorer.graph, witness.facts
-    true = index_near(graph, facts[:, 0], graph.train, graph.valid, never_held_out(graph))
+    true = index_near(graph, facts[:, 0], graph.train, graph.valid)
     generator, entities = torch.Generator().manual_seed(seed), known.entities
     rivals, noise, table = min(rivals, entities - 1), torch.empty(0), None
     planned = blocks(facts[:, 1], entities)

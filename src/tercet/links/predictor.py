@@ -18,6 +18,7 @@ from tercet.links.lookup import BLANK, Lookup
 from tercet.links.progress import Progress
 from tercet.links.run import SPLITS, Run, read_run, write_run
 from tercet.links.shards import ALONE, Shards
+from tercet.links.splitting import with_mirrors_lent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,9 +155,8 @@ class LinkPredictor:
     def calibrated(self, false_facts: Any, encoding: str | None = None) -> "LinkPredictor":
         """The same model, with probabilities fitted on its validation facts against triples verified to be false."""
         false = self.lookup.false_triples(false_facts, encoding)
-        fitted = calibration.calibrate(
-            self.scorer, calibration.MOST_EXAMPLES, self.run.record["options"]["seed"], false
-        )
+        scorer = replace(self.scorer, graph=with_mirrors_lent(self.run.graph))
+        fitted = calibration.calibrate(scorer, calibration.MOST_EXAMPLES, self.run.record["options"]["seed"], false)
         if fitted is None:
             counts = f"{len(self.run.graph.valid):,} and {len(false):,}"
             raise InputError(

@@ -49,7 +49,7 @@ def write_run(run: Run, folder: RunFolder) -> None:
     for split in graph.reading.get("held_out_by_seed", []):
         if len(held := getattr(graph, split)):
             names = ((graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in held.tolist())
-            write_triples(folder.path / f"{split}.tsv", names)
+            write_triples(folder.file(f"{split}.tsv"), names)
     weights = {"model": embedding.model.state_dict(), "last": embedding.last.state_dict()}
     folder.write_arrays(_WEIGHTS, _flat(weights | {"experience": embedding.experience}))
     blend = None if run.blend is None else run.blend.state_dict()

@@ -65,14 +65,22 @@ def pool(graph: Graph) -> Graph:
     return replace(graph, train=facts, valid=no_triples(), test=no_triples())
 
 
-def never_held_out(graph: Graph) -> np.ndarray:
-    """Mirror images of training facts, which a split by seed keeps out of validation whether they are true or not."""
-    images = [no_triples()]
-    if "held_out_by_seed" in graph.reading:
-        for relation, mirror, _ in find_mirrors(graph.train, len(graph.entities)):
-            images.append(graph.train[graph.train[:, 1] == relation, ::-1])
-            images[-1][:, 1] = mirror
-    return np.concatenate(images)
+def with_mirrors_lent(graph: Graph) -> Graph:
+    """For fitting and calibrating: one fact of every other mirrored pair in validation is moved to training.
+
+    A split by seed never holds out the mirror image of a known fact. Fitted on that, a blend would learn that such
+    images are false, when they are the surest predictions there are.
+    """
+    if "held_out_by_seed" not in graph.reading:
+        return graph
+    heads, _, tails = graph.valid.astype(np.int64).T
+    pairs, turned = heads * len(graph.entities) + tails, tails * len(graph.entities) + heads
+    mirrored = np.flatnonzero((heads < tails) & np.isin(pairs, turned))
+    # Of the pairs that lend, half lend the fact that points one way and half the other.
+    lent = np.isin(pairs, np.concatenate([pairs[mirrored[::4]], turned[mirrored[2::4]]]))
+    if not lent.any():
+        return graph
+    return replace(graph, train=np.concatenate([graph.train, graph.valid[lent]]), valid=graph.valid[~lent])
 
 
 def _tickets(graph: Graph, options: TrainOptions) -> tuple[np.ndarray, np.ndarray]:

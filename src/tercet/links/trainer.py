@@ -30,7 +30,7 @@ _FEWEST_STEPS = 400
 
 
 class Trainer:
-    """Epoch by epoch. Each epoch draws from its own seed, so the tensors and `progress` are all that a resume needs."""
+    """Epoch by epoch. Each epoch draws from its own seed, so the tensors and `history` are all that a resume needs."""
 
     def __init__(self, graph: Graph, settings: Settings, device: torch.device, shards: Shards = ALONE) -> None:
         self.settings, self.shards, self.entities = settings, shards, len(graph.entities)

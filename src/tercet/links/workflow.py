@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tercet.devices import choose_device
-from tercet.errors import InputError, TercetError
-from tercet.io.folder import MANIFEST, PathLike, RunFolder, claim_run, has_run, open_run
+from tercet.errors import InputError
+from tercet.io.folder import PathLike, RunFolder, claim_run, has_run, open_run
 from tercet.io.graph import Graph
 from tercet.io.inspection import inspect_graph, short_summary
 from tercet.io.sources import read_graph
@@ -32,7 +32,7 @@ from tercet.links.recipes import choose_settings
 from tercet.links.run import SPLITS, Run, read_run, write_run
 from tercet.links.search import search
 from tercet.links.shards import Shards, join_job
-from tercet.links.splitting import hold_out, pool, split_folds
+from tercet.links.splitting import hold_out, pool, split_folds, with_mirrors_lent
 from tercet.links.validation import Validator
 
 
@@ -135,13 +135,12 @@ def _with_evidence(run: Run, options: TrainOptions, false: np.ndarray | None, pr
     scorer = run.scorer()
     if options.paths and options.recipe != "paper":
         scorer.rules = mine_rules(run.graph.train, scorer.known, mining, options.seed)
+    if (lent := with_mirrors_lent(run.graph)) is not run.graph:
+        scorer = replace(scorer, graph=lent)
+    if scorer.rules is not None:
         scorer.blend = fit_blend(scorer, fitting, options.seed)
-        use = (
-            "blended with the embedding"
-            if scorer.blend
-            else "kept for explanations; validation does not favour a blend"
-        )
-        progress.say(f"{len(scorer.rules or []):,} rules, {use}")
+        use = "blended with the embedding" if scorer.blend else "for explanations only: validation supports no blend"
+        progress.say(f"{len(scorer.rules):,} rules, {use}")
     calibration = calibrate(scorer, calibration_facts, options.seed, false)
     if calibration is None:
         progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
@@ -161,14 +160,9 @@ def _begin(out: PathLike, resume: bool, graph: Graph, options: TrainOptions, sha
             elif folder.manifest["data"] != fingerprint:
                 raise InputError("the run was started on other facts, so it cannot resume with these", out)
             manifest = folder.manifest
-        folder = RunFolder(out, shards.from_leader(manifest))
+        manifest = shards.from_leader(manifest)
         try:
-            yield folder
-        except TercetError:
-            # With nothing to resume, the folder should be free for a try with other options.
-            if shards.leads and list(folder.path.glob("[!.]*")) == [folder.path / MANIFEST]:
-                (folder.path / MANIFEST).unlink()
-            raise
+            yield folder if shards.leads else RunFolder(out, manifest)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note("the same command with --resume continues from the last checkpoint")
             raise
