@@ -47,7 +47,7 @@ def test_a_link_report_shows_the_run_with_names_as_text(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("facts", "options"),
-    [([("a", "r", "a")], {}), (COMPANY, {"refit": True}), (COMPANY, {"recipe": "paper"})],
+    [([("?", "r", "?")], {}), (COMPANY, {"refit": True}), (COMPANY, {"recipe": "paper"})],
     ids=["tiny", "refit", "paper"],
 )
 def test_runs_without_holdouts_or_rules_have_a_report(cli, tmp_path, facts, options):

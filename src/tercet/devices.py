@@ -1,5 +1,6 @@
 """Which device to use, and its fastest matrix product."""
 
+import os
 from functools import cache
 
 import torch
@@ -14,6 +15,8 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
+        if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # torchrun gives each process its own card
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.zeros(1, dtype=torch.float64, device=device).item()  # ranks are summed in float64
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"device {str(name)!r} is not available here: {str(error).splitlines()[0][:200]}") from None

@@ -108,6 +108,13 @@ def test_a_bad_question_gets_one_error(cli, company_run, arguments, cause):
     assert cause in outcome.err
 
 
+def test_a_misspelt_keyword_is_refused(company):
+    with pytest.raises(TypeError, match="splits"):
+        company.evaluate(splits="valid")
+    with pytest.raises(TypeError, match="candidate"):
+        company.predict("mira_holt", "lives_in", candidate=["saltmere"])
+
+
 def test_evaluate_reads_the_saved_holdout(cli, company, company_run):
     by_split, by_file = (
         json.loads(cli("evaluate", company_run, "--json", *more).out)

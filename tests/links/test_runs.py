@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
 from link_graphs import COMPANY
 
 import tercet
-from tercet.io.folder import claim_run
+from tercet.io.folder import RunFolder, claim_run
 from tercet.links import checkpoints
 from tercet.links.trainer import Trainer
 
@@ -121,6 +122,24 @@ def test_a_save_that_fails_leaves_the_folder_free(company, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_save_leaves_the_folder_free(company, tmp_path, monkeypatch):
+    monkeypatch.setattr(RunFolder, "write_arrays", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        company.save(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_results_replace_neither_an_input_nor_part_of_a_run(cli, company_run, tmp_path):
+    run = shutil.copytree(company_run, tmp_path / "run")
+    facts = shutil.copy(run / "test.tsv", tmp_path / "facts.tsv")
+    before = {path: path.read_bytes() for path in (facts, *run.iterdir())}
+    for out in (facts, run / "run.json", run / "names.json", run / "valid.tsv"):
+        assert cli("score", run, facts, "--out", out).status == 1
+    assert cli("export", run, "--out", run / "test.tsv").status == 1
+    assert before == {path: path.read_bytes() for path in before}
+    assert [cli("score", run, facts, "--out", run / "scores.json").status for _ in range(2)] == [0, 0]
 
 
 def test_a_rate_that_diverges_is_named(cli, tmp_path):

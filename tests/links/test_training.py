@@ -65,6 +65,12 @@ def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
     assert torch.equal(model.scorer.model.entities, fourth.scorer.model.entities)
 
 
+def test_training_does_not_stop_before_the_ensemble_starts():
+    embedding = tercet.train(COMPANY, dim=4, ensemble_start=40, effort=0.03, paths=False).run.embedding
+    assert len(embedding.members[0].history) == 43
+    assert not torch.equal(embedding.model.entities, embedding.last.entities)
+
+
 def test_default_accuracy_on_umls(shared_data):
     result = tercet.train(shared_data / "kg" / "umls").evaluate()
     assert result["mrr"] > result["embedding"]["mrr"] > 0.93

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 from link_graphs import COMPANY, named
 
 import tercet
@@ -47,3 +48,23 @@ def test_the_command_leaves_the_old_run_as_it_was(cli, company_run, tmp_path):
     assert "tove_ek" in tercet.load(tmp_path / "run").entities
     assert cli("update", company_run, tmp_path / "new.tsv", "--out", company_run).status == 1
     assert before == {path.name: path.read_bytes() for path in company_run.iterdir()}
+
+
+def test_labels_name_the_old_entities(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,label\na,Ada\nb,Twin\nc,Twin\nr,knows\n")
+    model = tercet.train([("a", "r", "b"), ("b", "r", "c")], labels=tmp_path / "labels.csv", dim=2, epochs=1)
+    updated = model.update([("Ada", "knows", "d"), ("a", "r", "d")])
+    assert (updated.entities, named(updated.run.graph, "train")[2:]) == (["a", "b", "c", "d"], [("a", "r", "d")])
+    with pytest.raises(tercet.InputError, match="2 meanings"):
+        model.update([("Twin", "r", "a")])
+
+
+@pytest.mark.parametrize("mirror", ["r", "m"])
+def test_a_new_fact_does_not_give_a_held_out_one_away(mirror):
+    pairs = [(f"p{a}", f"p{b}") for a, b in np.random.default_rng(0).integers(60, size=(300, 2)) if a < b]
+    model = tercet.train([fact for a, b in pairs for fact in ((a, "r", b), (b, mirror, a))], dim=2, epochs=1)
+    test = named(model.run.graph, "test")
+    head, _, tail = test[0]
+    updated = model.update(test[:1])
+    assert set(named(updated.run.graph, "test")) == {fact for fact in test if set(fact[::2]) != {head, tail}}
+    assert len(updated.run.graph.train) == len(model.run.graph.train) + 2

@@ -29,12 +29,13 @@ class Output:
     out: Path | None = None
     """Write the rows to this file: .csv, .tsv, .json, .parquet or .nt."""
 
-    def check(self) -> None:
-        """Refuse a bad file name before any work."""
-        from tercet.io.writing import frame_format
+    def check(self, *inputs: Path | None) -> None:
+        """Refuse a bad file name, or that of an input, before any work."""
+        from tercet.io.writing import frame_format, refuse_input_as_output
 
         if self.out is not None and self.format == "table" and not self.json:
             frame_format(self.out)
+        refuse_input_as_output(self.out, *inputs)
 
     def show(self, frame: "pd.DataFrame") -> None:
         format = "json" if self.json else self.format
@@ -142,7 +143,7 @@ def predict(
         seen_in_role: Choose among those that already occur in this role of the relation.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    output.check()
+    output.check(questions, candidates_file)
     if candidates_file is not None:
         from tercet.io.streams import read_lines
 
@@ -172,7 +173,7 @@ def score(
         false_facts: Triples verified to be false, to calibrate against in place of corrupted facts.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    output.check()
+    output.check(file, false_facts)
     model = tercet.load(run, device)
     if false_facts is not None:
         model = model.calibrated(false_facts, reading.encoding)

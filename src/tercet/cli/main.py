@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -51,7 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (TercetError, OSError) as error:
         _fail(str(error), 1)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch's allocators raise RuntimeError.
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
         _fail("out of memory", 1)
     except KeyboardInterrupt as interrupt:
         _fail("; ".join(["interrupted", *getattr(interrupt, "__notes__", [])]), 130)

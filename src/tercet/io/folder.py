@@ -25,6 +25,7 @@ PathLike = str | os.PathLike[str]
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """A scratch path beside `path` that replaces it once the block ends well, and is removed if it does not."""
     path = Path(path)
+    _refuse_part_of_a_run(path)
     partial = path.with_name(f".{path.name}{_PARTIAL}")
     try:
         partial.touch()
@@ -39,6 +40,15 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _refuse_part_of_a_run(path: Path) -> None:
+    try:
+        files = open_run(path.parent).manifest.get("files", [])
+    except InputError:
+        return
+    if path.name in files:
+        raise InputError("this file belongs to a finished run, so it stays: name another", path)
 
 
 class RunFolder:
@@ -63,7 +73,9 @@ class RunFolder:
             save_file({key: np.require(array, requirements="C") for key, array in arrays.items()}, partial)
 
     def write_manifest(self, **entries: Any) -> None:
-        """Add entries to the manifest. `complete=True` is a run's last write."""
+        """Add entries to the manifest. `complete=True` is a run's last write, after which its files never change."""
+        if entries.get("complete"):
+            entries["files"] = sorted({MANIFEST, *(file.name for file in self.written)})
         self.write_json(MANIFEST, self.manifest | entries)
         self.manifest |= entries
 
@@ -143,8 +155,10 @@ def claim_run(path: PathLike, kind: str, *, resume: bool = False) -> Iterator[Ru
             folder = RunFolder(path, {"format": "tercet", "version": FORMAT_VERSION, "kind": kind, "complete": False})
             try:
                 yield folder
-            except TercetError:
-                if not folder.manifest.get("checkpoints"):  # with nothing to resume, leave the way free for a new try
+            except BaseException as error:
+                stopped_training = "options" in folder.manifest and not isinstance(error, TercetError)
+                # With nothing to resume, leave the way free for a new try.
+                if not (stopped_training or folder.manifest.get("checkpoints") or folder.manifest["complete"]):
                     for file in folder.written:
                         file.unlink(missing_ok=True)
                 raise

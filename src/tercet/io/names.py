@@ -35,12 +35,12 @@ class Names:
 
     def find(self, name: str) -> int | None:
         """The id for an exact name, else for a label, or the last part of an IRI, that only one name has."""
-        found = self._matches(name)
+        found = self.matches(name)
         return found[0] if len(found) == 1 else None
 
     def id(self, name: str) -> int:
         """As `find`, but failure is an error that says what might be meant."""
-        found = self._matches(name)
+        found = self.matches(name)
         if len(found) == 1:
             return found[0]
         if found:
@@ -74,7 +74,8 @@ class Names:
             best = [at for at, text in enumerate(folded) if typed in text][:_SUGGESTIONS]
         return list(dict.fromkeys(spellings[at] for at in best))
 
-    def _matches(self, name: str) -> list[int]:
+    def matches(self, name: str) -> list[int]:
+        """Every id that the name could mean."""
         for spelling in _spellings(str(name)):
             if spelling in self._by_name:
                 return [self._by_name[spelling]]

@@ -33,6 +33,11 @@ def frame_format(path: PathLike) -> str:
     return FRAME_FORMATS[suffix]
 
 
+def refuse_input_as_output(out: PathLike | None, *inputs: PathLike | None) -> None:
+    if out is not None and any(each is not None and Path(each).resolve() == Path(out).resolve() for each in inputs):
+        raise InputError("this file is also an input, and writing it would lose that: name another", out)
+
+
 def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
     """Write a table without its index, in the format given or else that of the extension."""
     format = format or frame_format(path)

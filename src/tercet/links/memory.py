@@ -23,10 +23,13 @@ def require_memory(graph: Graph, settings: Settings, device: torch.device, proce
     questions, rows = 2 * min(settings.batch_size, len(graph.train)), rows_scored(settings, len(graph.entities))
     scores = 0 if settings.strategy == "kvsall" and device.type == "cpu" else 3 * questions * rows // processes
     step = scores + 4 * rows * settings.dim + 6 * questions * (model.relations.shape[1] + settings.dim)
-    needed = _FLOAT * (tables + step) + _BYTES_PER_FACT * len(graph.train) * (device.type == "cpu")
+    gathered = 2 * len(graph.entities) * settings.dim * (processes > 1)  # by the first process, to write the run
+    needed = _FLOAT * max(tables + step, gathered) + _BYTES_PER_FACT * len(graph.train) * (device.type == "cpu")
     if needed > (available := _available(device)):
         advice = "lower --dim, or share the table among machines with torchrun"
-        if step > tables:
+        if gathered > tables + step:
+            advice = "lower --dim, or give the first process more, as it gathers two whole tables at the end"
+        elif step > tables:
             advice = "lower --batch-size or --dim, or use --strategy sampled"
         sizes = f"about {needed / 1e9:,.1f} GB of memory, and {device} has {available / 1e9:,.1f} GB free"
         raise TercetError(f"this training needs {sizes}: {advice}")

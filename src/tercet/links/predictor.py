@@ -11,6 +11,7 @@ from tercet.devices import choose_device
 from tercet.errors import InputError
 from tercet.io.folder import PathLike, claim_run, open_run
 from tercet.io.graph import distinct_rows
+from tercet.io.options import FileOptions
 from tercet.links import calibration, completion, doubts, evaluation, explanation
 from tercet.links.embedding import Job
 from tercet.links.facts import FactIndex, forwards
@@ -106,6 +107,7 @@ class LinkPredictor:
         Answers can be limited to `candidates`, to a `type`, or to those already seen in that role.
         """
         _require_positive("top", top)
+        FileOptions(**reading)  # refuses a misspelt keyword, which would otherwise go unnoticed without a file
         if questions is None:
             asked = np.array([self.lookup.triple(head, relation, tail)])
         elif (head, relation, tail) == (None, None, None):
@@ -194,6 +196,7 @@ class LinkPredictor:
 
         Processes that all call this with their `shards` divide the work.
         """
+        FileOptions(**reading)
         if split not in SPLITS:
             raise InputError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
         ids = (

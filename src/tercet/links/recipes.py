@@ -91,7 +91,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
         _paper(options),
         dim=_narrowed(options.model, (128 if sparse or entities > 100_000 else 256) * (2 if best else 1)),
         epochs=epochs,
-        stops_early=options.epochs is None and not late_start,
+        stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,
         negatives=negatives,
         batch_size=batch_size,

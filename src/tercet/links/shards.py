@@ -85,7 +85,7 @@ def join_job(device: torch.device) -> Iterator[Shards]:
         yield ALONE
         return
     if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
     started_here = not dist.is_initialized()
     if started_here:
         with _contact():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.graph import Graph, distinct_rows, no_triples
+from tercet.io.graph import Graph, distinct_rows, no_triples, triple_keys
 from tercet.io.inspection import find_mirrors
 from tercet.io.names import Names
 from tercet.links.options import TrainOptions
@@ -83,12 +83,32 @@ def with_mirrors_lent(graph: Graph) -> Graph:
     return replace(graph, train=np.concatenate([graph.train, graph.valid[lent]]), valid=graph.valid[~lent])
 
 
-def _tickets(graph: Graph, options: TrainOptions) -> tuple[np.ndarray, np.ndarray]:
-    """A random number for each fact, the same for its mirror image, and whether the fact may be held out."""
-    heads, relations, tails = graph.train.T
+def given_away(graph: Graph, new: np.ndarray) -> np.ndarray:
+    """Facts held out by seed that are mirror images of new ones, and so would no longer test anything."""
+    held = np.concatenate([graph.valid, graph.test])
+    if "held_out_by_seed" not in graph.reading or not len(held):
+        return no_triples()
+    families = _families(graph)
+    keys = triple_keys(np.concatenate([_by_family(held, families), _by_family(new[:, ::-1], families)]))
+    return held[np.isin(keys[: len(held)], keys[len(held) :])]
+
+
+def _by_family(triples: np.ndarray, families: np.ndarray) -> np.ndarray:
+    return np.column_stack([triples[:, 0], families[triples[:, 1]], triples[:, 2]])
+
+
+def _families(graph: Graph) -> np.ndarray:
+    """For each relation, a number that it shares with those that mirror it."""
     families = np.arange(len(graph.relations))
     for relation, mirror, _ in find_mirrors(graph.train, len(graph.entities)):
         families[families == families[mirror]] = families[relation]
+    return families
+
+
+def _tickets(graph: Graph, options: TrainOptions) -> tuple[np.ndarray, np.ndarray]:
+    """A random number for each fact, the same for its mirror image, and whether the fact may be held out."""
+    heads, relations, tails = graph.train.T
+    families = _families(graph)
     eligible = np.ones(len(families), bool)
     if options.holdout_relations:
         chosen = Names(graph.relations, graph.labels, "relation").ids(options.holdout_relations)

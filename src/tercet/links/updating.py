@@ -7,18 +7,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tercet.io.graph import Graph, no_triples
+from tercet.io.graph import Graph, distinct_rows, no_triples
+from tercet.io.names import Names
 from tercet.io.triples import Triples
 from tercet.links.blend import Blend
 from tercet.links.budgets import path_budgets
 from tercet.links.calibration import Calibration
 from tercet.links.embedding import Embedding, Job
 from tercet.links.facts import FactIndex, forwards, index_near
+from tercet.links.lookup import Lookup
 from tercet.links.memory import require_memory
 from tercet.links.mining import mine_rules
 from tercet.links.objective import Oversampling
 from tercet.links.options import TrainOptions
 from tercet.links.run import Run
+from tercet.links.splitting import given_away
 from tercet.links.trainer import Trainer
 
 _PASSES, _FEWEST_LESSONS = 3, 400  # over the new facts; and of new facts shown, counting repeats
@@ -30,7 +33,7 @@ _MOVED, _STILL = 10.0, 1000.0
 
 
 def update_run(run: Run, additions: Triples, job: Job) -> Run:
-    """A new run. Old ids keep their meaning, and a held-out fact that is added becomes known."""
+    """A new run. Old ids keep their meaning, and a held-out fact that is added, or given away, becomes known."""
     graph, new = _extended(run.graph, additions)
     counts = {
         "facts": len(new),
@@ -56,15 +59,15 @@ def update_run(run: Run, additions: Triples, job: Job) -> Run:
 def _extended(graph: Graph, additions: Triples) -> tuple[Graph, np.ndarray]:
     """The graph with the additions, and those of them that it did not know."""
 
-    def merged(old: list[str], added: list[str]) -> tuple[list[str], np.ndarray]:
-        ids = {name: at for at, name in enumerate(old)}
-        positions = np.array([ids.setdefault(name, len(ids)) for name in added], np.int32)
-        return list(ids), positions
+    def merged(old: Names, added: list[str]) -> tuple[list[str], np.ndarray]:
+        fresh = {name: at for at, name in enumerate((name for name in added if not old.matches(name)), len(old))}
+        return [*old.names, *fresh], np.array([fresh[n] if n in fresh else old.id(n) for n in added], np.int32)
 
-    entities, entity_ids = merged(graph.entities, additions.entities)
-    relations, relation_ids = merged(graph.relations, additions.relations)
+    lookup = Lookup(graph)
+    entities, entity_ids = merged(lookup.entities, additions.entities)
+    relations, relation_ids = merged(lookup.relations, additions.relations)
     heads, links, tails = additions.ids.T
-    added = np.stack([entity_ids[heads], relation_ids[links], entity_ids[tails]], axis=1)
+    added = distinct_rows(np.stack([entity_ids[heads], relation_ids[links], entity_ids[tails]], axis=1))
     types = graph.types | {
         kind: [*dict.fromkeys(graph.types.get(kind, []) + of)] for kind, of in additions.types.items()
     }
@@ -74,8 +77,9 @@ def _extended(graph: Graph, additions: Triples) -> tuple[Graph, np.ndarray]:
         return triples[~index_near(graph, triples[:, 0], others).contains(*forwards(triples).T)]
 
     new = without(added, graph.train)
-    valid, test = without(graph.valid, new), without(graph.test, new)
-    return replace(graph, train=np.concatenate([graph.train, new]), valid=valid, test=test), new
+    learnt = distinct_rows(np.concatenate([new, given_away(graph, new)]))
+    valid, test = without(graph.valid, learnt), without(graph.test, learnt)
+    return replace(graph, train=np.concatenate([graph.train, learnt]), valid=valid, test=test), new
 
 
 def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:

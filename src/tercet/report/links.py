@@ -1,5 +1,6 @@
 """The sections of a link run's report."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,13 @@ def sections(model: LinkPredictor) -> dict[str, list[str]]:
     held = sample_rows(getattr(graph, split), max(200, _SCORES // (2 * len(graph.entities))), 0)
     result = model.evaluate(triples=_named(model, held), last=True) if len(held) else summary.get("before_refit")
     scope = f"{split} facts of {len(getattr(graph, split)):,}" if len(held) else "held-out facts, before the refit"
+    if len(held) and split == "valid":
+        scope += ". The blend and the probabilities were fitted on these, so the figures are optimistic"
     updates = [page.paragraph("Added since:"), page.table(summary["updates"])] if "updates" in summary else []
     return {
         "What was read": [page.paragraph(short_summary(summary["inspection"])), *updates],
         "Training": _training(summary),
-        "Accuracy": _accuracy(model, result, scope) if result else [page.paragraph("No facts were held out.")],
+        "Accuracy": _accuracy(model, result, scope) if result else [page.paragraph("No facts are held out.")],
         "Calibration": _calibration(model, held[:1000], split),
         "Map of the entities": _map(model),
         "Sample predictions": _samples(model, held if len(held) else graph.train),
@@ -70,7 +73,7 @@ def _calibration(model: LinkPredictor, true: np.ndarray, split: str) -> list[str
     if model.run.calibration is None:
         return [page.paragraph("The graph is too small to calibrate, so there are no probabilities.")]
     if not len(true):
-        return [page.paragraph("The run was refit on all facts, so none are left to check its probabilities on.")]
+        return [page.paragraph("The run knows all of its facts, so none are left to check its probabilities on.")]
     triples = np.concatenate([true, corrupt(model.scorer, true, np.random.default_rng(0))])
     probabilities = model.run.calibration.probability(plausibility(model.scorer, triples), triples)
     scope = f"On {len(true):,} {split} facts and {len(triples) - len(true):,} copies with the head or tail swapped."
@@ -96,8 +99,9 @@ def _samples(model: LinkPredictor, facts: np.ndarray) -> list[str]:
     facts = facts[np.random.default_rng(0).permutation(len(facts))]
     varied = facts[np.sort(np.unique(facts[:, 1], return_index=True)[1])][:_SAMPLES]
     rows = []
-    for answer in records(model.predict(questions=[(h, r, None) for h, r, _ in _named(model, varied)], top=1)):
-        triple = [answer[part] for part in ("head", "relation", "tail")]
+    answers = (records(model.predict(head, relation, top=1)) for head, relation, _ in _named(model, varied))
+    for answer in itertools.chain.from_iterable(answers):
+        triple = answer["head"], answer["relation"], answer["tail"]
         chains = [] if model.run.rules is None else records(model.explain(*triple, top=1))
         reason = f"{chains[0]['chain']} (confidence {chains[0]['confidence']:.2f})" if chains else "no chain of facts"
         names = {part: answer.get(f"{part}_label", answer[part]) for part in ("head", "relation", "tail")}

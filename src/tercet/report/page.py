@@ -102,7 +102,8 @@ def embedding_map(vectors: np.ndarray, names: Sequence[str], groups: Sequence[st
     keyed = distinct[np.argsort(-counts, kind="stable")][: len(COLOURS) - 1]
     colours = dict(zip(keyed, COLOURS, strict=False))
 
-    dots, texts, taken = [], [], np.empty((0, 3))  # left, right, baseline
+    texts: list[str] = []
+    dots, taken = [], np.empty((0, 3))  # left, right, baseline
     for (x, y), name, group in zip(points.tolist(), names, groups, strict=True):
         colour, tip = colours.get(group, COLOURS[-1]), _text(f"{name} ({group})" if group else name)
         dots.append(
