@@ -4,14 +4,15 @@ The archive holds {train,test}/CLASS/NAME.jpg, 32 by 32. The lines that use terc
 """
 
 import argparse
+import io
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import torch
 from harness import RESULTS
+from journal import Journal, spread
 from matplotlib.figure import Figure
-from nodes_runs import Journal, spread
 from PIL import Image
 from torch import nn
 
@@ -26,7 +27,7 @@ def read_images(archive):
         for file in files:
             if file.name.endswith(".jpg"):
                 split, label, _ = file.name.split("/")
-                found[split].append((np.asarray(Image.open(files.extractfile(file))), label))
+                found[split].append((np.asarray(Image.open(io.BytesIO(files.extractfile(file).read()))), label))
     classes = sorted({label for _, label in found["train"]})
     return [
         (

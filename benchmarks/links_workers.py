@@ -102,7 +102,8 @@ def agreement(run):
         def score_h(self, rt_batch, **_):
             return torch.from_numpy(model.scores(tails=entities[rt_batch[:, 1]], relations=relations[rt_batch[:, 0]]))
 
-    theirs, ours = pykeen_ranking(Borrowed(factory(graph, graph.train)), graph, batch_size=256), model.evaluate()
+    theirs = pykeen_ranking(Borrowed(factory(graph, graph.train)), graph, batch_size=256, device=torch.device("cpu"))
+    ours = model.evaluate()
     return {name: {"pykeen": value, "tercet": ours[name]} for name, value in theirs.items()}
 
 

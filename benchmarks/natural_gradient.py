@@ -18,7 +18,8 @@ from typing import Any, Literal
 import numpy as np
 import tyro
 from harness import RESULTS
-from nodes_runs import CITATION_GRAPHS, Journal, print_row, read_citation_graph, spread
+from journal import Journal, print_row, spread
+from nodes_citations import CITATION_GRAPHS, read_citation_graph
 
 import tercet
 

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import tyro
-from nodes_runs import CITATION_GRAPHS, Journal, print_row, read_citation_graph, spread
+from journal import Journal, print_row, spread
+from nodes_citations import CITATION_GRAPHS, read_citation_graph
 
 import tercet
 

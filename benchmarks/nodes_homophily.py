@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 import tyro
+from journal import Journal, print_row, spread
 from nodes_graphs import planted_graph
-from nodes_runs import Journal, print_row, spread
 from torch import nn
 from torch.nn.functional import cross_entropy
 

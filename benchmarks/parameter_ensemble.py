@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import RESULTS
+from journal import Journal, print_row, spread
 from links_accuracy import source
-from nodes_runs import Journal, print_row, spread
 
 import tercet
 

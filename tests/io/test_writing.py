@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from tercet import InputError, TercetError, read_triples
-from tercet.cli.output import note, print_json, print_table, show_frame
+from tercet.cli.output import print_json, print_table, show_frame
 from tercet.io.export import export_embeddings
 from tercet.io.writing import write_frame
+from tercet.messages import note
 
 FRAME = pd.DataFrame(
     {

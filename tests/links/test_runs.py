@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 from link_graphs import COMPANY
 
@@ -140,6 +142,15 @@ def test_results_replace_neither_an_input_nor_part_of_a_run(cli, company_run, tm
     assert cli("export", run, "--out", run / "test.tsv").status == 1
     assert before == {path: path.read_bytes() for path in before}
     assert [cli("score", run, facts, "--out", run / "scores.json").status for _ in range(2)] == [0, 0]
+
+
+def test_a_run_of_the_first_format_gives_the_answers_that_it_gave_when_saved():
+    saved = Path(__file__).parents[1] / "saved_runs"
+    model, expected = tercet.load(saved / "links-1"), pd.read_csv(saved / "links-1-scores.csv")
+    pd.testing.assert_frame_equal(model.score(saved / "links-1" / "test.tsv"), expected, check_dtype=False, atol=1e-4)
+    assert model.summary()["blended"]
+    assert len(model.explain("mira_holt", "lives_in", "port_elwin"))
+    assert "newcomer" in model.update([("newcomer", "speaks", "norvish")]).entities
 
 
 def test_a_rate_that_diverges_is_named(cli, tmp_path):

@@ -13,7 +13,7 @@ from tercet import InputError
 
 CASES = Path(__file__).parents[1] / "cases" / "nodes"
 READABLE = {name: case for name, case in json.loads((CASES / "expected.json").read_bytes()).items() if "nodes" in case}
-FIRST_FORMAT = Path(__file__).parent / "format-1"
+FIRST_FORMAT = Path(__file__).parents[1] / "saved_runs" / "nodes-1"
 
 
 @pytest.fixture(scope="module")

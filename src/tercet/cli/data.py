@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.output import note, print_json, print_table, print_text
+from tercet.cli.output import print_json, print_table, print_text
 from tercet.io.options import ReadOptions
+from tercet.messages import note
 
 _MIRRORS_SHOWN = 20
 

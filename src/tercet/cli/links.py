@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.output import Format, note, print_json, print_table, print_text, show_frame
+from tercet.cli.output import Format, print_json, print_table, print_text, show_frame
 from tercet.errors import InputError
 from tercet.io.options import FileOptions
 from tercet.links.queries.options import QuerySetOptions
+from tercet.messages import note
 
 if TYPE_CHECKING:
     import pandas as pd

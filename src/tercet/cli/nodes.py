@@ -113,7 +113,9 @@ def predict(
         json: The same as --format json.
     """
     from tercet.io.names import Names
+    from tercet.io.writing import refuse_input_as_output
 
+    refuse_input_as_output(out, nodes, edges)
     predictions = tercet.nodes.load(run, device).predict(nodes, edges, encoding=encoding)
     if id:
         predictions = predictions.iloc[Names(predictions["id"].astype(str).tolist(), kind="node").ids(id)]

@@ -10,9 +10,10 @@ from tyro.conf import Positional, arg
 
 import tercet
 from tercet.cli.links import Printed
-from tercet.cli.output import note, print_json, print_table, print_text
+from tercet.cli.output import print_json, print_table, print_text
 from tercet.errors import InputError
 from tercet.links.queries.options import QuerySetOptions, SearchOptions
+from tercet.messages import note
 
 _MOST_BYTES_READ = 1 << 20
 

@@ -8,8 +8,9 @@ from tyro.conf import Positional, arg
 
 import tercet
 from tercet.cli.links import Reading, print_metrics
-from tercet.cli.output import note, print_json, print_text
+from tercet.cli.output import print_json, print_text
 from tercet.links.options import TrainOptions
+from tercet.messages import note
 
 
 def train(

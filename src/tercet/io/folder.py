@@ -113,9 +113,14 @@ def open_run(path: PathLike, kind: str | None = None, *, unfinished: bool = Fals
     if kind is not None and manifest.get("kind") != kind:
         raise InputError(f"this run predicts {manifest.get('kind')}, and the command is for {kind}", path)
     if not (unfinished or manifest.get("complete")):
-        raise InputError("this run is unfinished: repeat its training command with --resume", path)
+        raise InputError(f"this run is unfinished: {_way_on(manifest)}", path)
     folder.manifest = manifest
     return folder
+
+
+def _way_on(manifest: dict[str, Any]) -> str:
+    """Only a training that recorded its options can resume."""
+    return "repeat its training command with --resume" if "options" in manifest else "delete it and write it again"
 
 
 def has_run(path: PathLike, *, resume: bool = False) -> bool:
@@ -128,7 +133,8 @@ def has_run(path: PathLike, *, resume: bool = False) -> bool:
     if not (path / MANIFEST).is_file():
         raise InputError("the folder is not empty: name a new or empty one", path)
     if not resume:
-        hint = "" if open_run(path, unfinished=True).manifest.get("complete") else ", or continue it with --resume"
+        manifest = open_run(path, unfinished=True).manifest
+        hint = "" if manifest.get("complete") else f", or {_way_on(manifest)}"
         raise InputError(f"the folder already holds a run: name a new or empty one{hint}", path)
     return True
 

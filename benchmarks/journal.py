@@ -1,18 +1,14 @@
-"""A journal of finished trainings, so that a long benchmark can stop and go on."""
+"""A journal of finished trainings, so that a long benchmark can stop and go on, and rows of Markdown tables."""
 
 import json
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from harness import RESULTS
 
-import tercet
-
-CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
 UNFINISHED = 3  # exit status
 
 
@@ -39,11 +35,6 @@ class Journal:
             with self._path.open("a") as file:
                 file.write(json.dumps([key, self._results[key]]) + "\n")
         return self._results[key]
-
-
-def read_citation_graph(data: Path | None, name: str) -> Any:
-    """From DATA/NAME.npz, or by name."""
-    return tercet.nodes.read_graph(name if data is None else data / f"{name}.npz")
 
 
 def spread(values: Iterable[float], digits: int = 1) -> str:
