@@ -102,8 +102,9 @@ def agreement(run):
         def score_h(self, rt_batch, **_):
             return torch.from_numpy(model.scores(tails=entities[rt_batch[:, 1]], relations=relations[rt_batch[:, 0]]))
 
-    theirs = pykeen_ranking(Borrowed(factory(graph, graph.train)), graph, batch_size=256, device=torch.device("cpu"))
-    ours = model.evaluate()
+    borrowed = Borrowed(factory(graph, graph.train))
+    borrowed.register_buffer("anchor", torch.zeros(1))  # PyKEEN finds a model's device from its tensors
+    theirs, ours = pykeen_ranking(borrowed, graph, batch_size=256), model.evaluate()
     return {name: {"pykeen": value, "tercet": ours[name]} for name, value in theirs.items()}
 
 
