@@ -74,7 +74,6 @@ class KFAC:
             raise ValueError("the module has no trainable layer that KFAC supports, such as Linear or PyG's GCNConv")
         self._block_of = {block.layer.module: block for block in self._blocks.values()}
         self._calls: list[_Call] = []  # of the forward pass under way
-        self._probing = False
         self._handles = [handle for block in self._blocks.values() for handle in block.layer.handles]
         self._handles += [
             layer.register_forward_hook(Hook(self._after_layer), with_kwargs=True) for layer in self._block_of
