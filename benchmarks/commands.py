@@ -1,4 +1,4 @@
-"""Every link command on a file, in seconds: as a process of its own, and as a call in a session that is under way."""
+"""Every link command on a file, in seconds: as a process of its own, and as a call in a running program."""
 
 import argparse
 import tempfile
@@ -14,7 +14,7 @@ def time_commands(data, scratch):
     run, times = scratch / "run", {}
 
     def both(command, arguments, call, warm=True):
-        if warm:  # loads libraries and builds indexes, which a session does once
+        if warm:  # loads libraries and builds indexes, which a program does once
             call()
         start = time.perf_counter()
         value = call()
