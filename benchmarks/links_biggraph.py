@@ -18,13 +18,13 @@ from torchbiggraph.config import parse_config
 from torchbiggraph.train import train_and_report_stats
 
 from tercet.io.sources import read_graph
-from tercet.links.evaluation import evaluate
+from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.trainer import Trainer
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
-from tercet.links.recipes import choose_settings
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.evaluation import evaluate
+from tercet.links.scoring.scorer import Scorer
 from tercet.links.splitting import hold_out
-from tercet.links.trainer import Trainer
 
 
 def measured(graph, model, seconds):

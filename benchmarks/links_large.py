@@ -41,9 +41,9 @@ def tercet_rate(path):
     import torch
 
     from tercet.io.sources import read_graph
+    from tercet.links.embedding.recipes import choose_settings, rows_scored
+    from tercet.links.embedding.trainer import Trainer
     from tercet.links.options import TrainOptions
-    from tercet.links.recipes import choose_settings, rows_scored
-    from tercet.links.trainer import Trainer
 
     graph = read_graph(path)
     settings = choose_settings(TrainOptions(dim=DIM, batch_size=512), graph)

@@ -17,11 +17,11 @@ def work(entities, dim):
     import torch
     import torch.distributed as dist
 
-    from tercet.io.graph import Graph
+    from tercet.graph.graph import Graph
+    from tercet.links.embedding.recipes import choose_settings
+    from tercet.links.embedding.trainer import Trainer
     from tercet.links.options import TrainOptions
-    from tercet.links.recipes import choose_settings
     from tercet.links.shards import join_job
-    from tercet.links.trainer import Trainer
 
     rng, summed, all_reduce = np.random.default_rng(0), [], dist.all_reduce
     dist.all_reduce = lambda tensor: summed.append(tensor.nbytes) or all_reduce(tensor)

@@ -12,9 +12,9 @@ import torch
 import tercet
 from tercet.devices import product
 from tercet.io.sources import read_graph
+from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.trainer import Trainer
 from tercet.links.options import TrainOptions
-from tercet.links.recipes import choose_settings
-from tercet.links.trainer import Trainer
 
 BATCH = 1024
 

@@ -34,7 +34,7 @@ def generate(path: Path, triples: int) -> None:
 
 def read_with_tercet(path: Path) -> dict:
     from tercet import read_triples
-    from tercet.io.graph import Graph
+    from tercet.graph.graph import Graph
     from tercet.io.inspection import inspect_graph
 
     start = time.perf_counter()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.io.graph import Graph
+from tercet.graph.graph import Graph
 
 COMPANY = Path(__file__).parents[1] / "examples" / "company.tsv"
 

@@ -19,8 +19,8 @@ from scipy import sparse
 
 import tercet
 from tercet import InputError, TercetError
-from tercet.io import datasets
-from tercet.io.pickles import load_pickle
+from tercet.io.datasets import catalogue as datasets
+from tercet.io.datasets.pickles import load_pickle
 
 SPLITS = {"train.txt": b"a\tr\tb\nb\tr\tc\n", "valid.txt": b"c\tr\ta\n", "test.txt": b"a\tr\tc\n"}
 COUNTS = {"entities": 3, "relations": 1, "train": 2, "valid": 1, "test": 1}
@@ -115,7 +115,7 @@ def test_cora_from_its_original_pickles(shared_data, tmp_path):
 
 
 def test_planetoid_nodes_that_the_test_index_skips(write, tmp_path):
-    from tercet.io.planetoid import convert_planetoid
+    from tercet.io.datasets.planetoid import convert_planetoid
 
     one_hot = np.eye(2, dtype=np.int32)
     parts = {

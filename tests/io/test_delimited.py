@@ -13,10 +13,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tercet import InputError, read_triples
-from tercet.io import delimited, streams
-from tercet.io.layout import SPACES
-from tercet.io.triples import read_rows
-from tercet.io.writing import write_triples
+from tercet.io.facts.triples import read_rows
+from tercet.io.tables import delimited, streams
+from tercet.io.tables.layout import SPACES
+from tercet.io.writing.results import write_triples
 
 AWKWARD = "ab1 ,;|\t\r\n\"'#\\=é\x00\x1b"
 NAMES = st.one_of(st.text(AWKWARD, min_size=1, max_size=6), st.text(min_size=1, max_size=6))

@@ -4,7 +4,7 @@ import pyoxigraph as ox
 import pytest
 
 from tercet import InputError, read_triples
-from tercet.io.rdf import read_rdf
+from tercet.io.facts.rdf import read_rdf
 
 XML = """<?xml version="1.0"?>
 <!DOCTYPE rdf:RDF [{}]>

@@ -9,8 +9,8 @@ import pytest
 
 import tercet
 from tercet import InputError
+from tercet.graph.names import Names
 from tercet.io.inspection import find_mirrors, short_summary
-from tercet.io.names import Names
 from tercet.io.options import ReadOptions
 from tercet.io.sources import read_graph
 
@@ -161,6 +161,6 @@ def test_a_wrong_name_gets_help(name, message):
 
 
 def test_what_a_saved_run_needs_imports_nothing_heavy():
-    modules = "tercet.io.graph, tercet.io.names, tercet.io.inspection, tercet.io.writing, tercet.cli.data"
+    modules = "tercet.graph.graph, tercet.graph.names, tercet.io.inspection, tercet.io.writing.results, tercet.cli.data"
     code = f"import sys, {modules}; print(sorted({{'torch', 'pandas', 'pyarrow', 'pooch'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

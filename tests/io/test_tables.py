@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import InputError, read_triples
-from tercet.io.graph import distinct_rows
-from tercet.io.tables import read_table
-from tercet.io.triples import read_rows
+from tercet.graph.graph import distinct_rows
+from tercet.io.facts.triples import read_rows
+from tercet.io.tables.table import read_table
 
 FACTS = [("NA", "code of", "007"), ("7", "differs from", "007")]
 FRAME = pd.DataFrame(FACTS, columns=["head", "relation", "tail"])

@@ -8,8 +8,8 @@ import pytest
 
 from tercet import InputError, TercetError, read_triples
 from tercet.cli.output import print_json, print_table, show_frame
-from tercet.io.export import export_embeddings
-from tercet.io.writing import write_frame
+from tercet.io.writing.embeddings import export_embeddings
+from tercet.io.writing.results import write_frame
 from tercet.messages import note
 
 FRAME = pd.DataFrame(

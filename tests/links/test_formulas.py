@@ -9,14 +9,14 @@ from link_graphs import random_graph
 from torch.nn import functional
 
 from tercet.devices import product
-from tercet.links import losses
-from tercet.links.batches import CandidateSampler, FactBatches, KeyBatches
-from tercet.links.facts import FactIndex
+from tercet.graph.index import FactIndex
+from tercet.links.embedding import losses
+from tercet.links.embedding.batches import CandidateSampler, FactBatches, KeyBatches
+from tercet.links.embedding.objective import Objective
+from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.links.embedding.recipes import choose_settings
 from tercet.links.models import MODELS
-from tercet.links.objective import Objective
-from tercet.links.optimizer import RowOptimizer
 from tercet.links.options import TrainOptions
-from tercet.links.recipes import choose_settings
 from tercet.links.shards import ALONE
 
 EXACT = {"rtol": 0, "atol": 1e-10}

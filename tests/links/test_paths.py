@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from link_graphs import named, random_graph
 
 import tercet
-from tercet.links import blend_fitting, rules
-from tercet.links.blend import ties
-from tercet.links.evidence import Witness, find_hits
-from tercet.links.facts import FactIndex, both_directions
-from tercet.links.mining import MiningBudget, mine_rules
+from tercet.graph.index import FactIndex, both_directions
+from tercet.links.evidence import rules
+from tercet.links.evidence.mining import MiningBudget, mine_rules
+from tercet.links.evidence.rule_evidence import Witness, find_hits
+from tercet.links.scoring import blend_fitting
+from tercet.links.scoring.blend import ties
 
 AMPLE = MiningBudget(steps=3, walks=3000, rules=12, counted_paths=10**8, question_paths=10**6)
 

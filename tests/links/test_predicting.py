@@ -8,7 +8,7 @@ import pytest
 from link_graphs import COMPANY, named
 
 import tercet
-from tercet.links.calibration import corrupt
+from tercet.links.scoring.calibration import corrupt
 
 EVERYTHING = 10**6
 

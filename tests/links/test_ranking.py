@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from link_graphs import named, random_graph
 
 from tercet import TercetError
-from tercet.links import facts, ranking
-from tercet.links.evaluation import evaluate
-from tercet.links.facts import FactIndex
+from tercet.graph import index as facts
+from tercet.graph.index import FactIndex
+from tercet.links import ranking
+from tercet.links.embedding.validation import Validator
 from tercet.links.models import with_weights
-from tercet.links.scorer import Scorer
-from tercet.links.validation import Validator
+from tercet.links.scoring.evaluation import evaluate
+from tercet.links.scoring.scorer import Scorer
 
 
 def brute_force(score_row, triples, true):

@@ -15,9 +15,9 @@ import pytest
 from link_graphs import COMPANY
 
 import tercet
-from tercet.io.folder import RunFolder, claim_run
-from tercet.links import checkpoints
-from tercet.links.trainer import Trainer
+from tercet.links.embedding import checkpoints
+from tercet.links.embedding.trainer import Trainer
+from tercet.runs.folder import RunFolder, claim_run
 
 RESULT_FILES = ("weights.safetensors", "paths.safetensors", "facts.safetensors", "record.json")
 

@@ -7,11 +7,11 @@ import torch
 from link_graphs import COMPANY, named, random_graph, write_splits
 
 import tercet
+from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.trainer import Trainer
+from tercet.links.embedding.validation import Validator
 from tercet.links.models import MODELS
 from tercet.links.options import TrainOptions
-from tercet.links.recipes import choose_settings
-from tercet.links.trainer import Trainer
-from tercet.links.validation import Validator
 
 QUICK = {"dim": 16, "epochs": 3}
 
@@ -124,7 +124,7 @@ def test_the_best_recipe_joins_trials_into_their_mean():
     assert len({(trial["rate"], trial["n3"], trial["relation_weight"]) for trial in trials}) > 3
     assert model.summary()["dim"] == 8 * sum(trial["joined"] for trial in trials) > 8
     parts = [
-        tercet.links.embedding.Job(torch.device("cpu"), model._job(False).progress).train(
+        tercet.links.embedding.trained.Job(torch.device("cpu"), model._job(False).progress).train(
             "", model.run.graph, member.settings
         )
         for member in model.run.embedding.members

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import KFAC
-from tercet.io.node_graph import distinct_edges
+from tercet.io.entities.node_graph import distinct_edges
 from tercet.nodes import read_graph
 from tercet.nodes.features import Encoder
 from tercet.nodes.network import Architecture, GraphLayer, Network, _dropout_mask

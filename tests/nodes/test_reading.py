@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import InputError
-from tercet.io.node_graph import TEST, TRAIN, UNUSED, VALID, distinct_edges
+from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, distinct_edges
 from tercet.nodes import read_graph
 
 CASES = Path(__file__).parents[1] / "cases" / "nodes"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tercet
 from tercet import InputError
-from tercet.io.node_graph import TEST, TRAIN, UNUSED, VALID
+from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID
 from tercet.nodes.splits import assign_split
 
 QUICK = {"target": "label", "epochs": 30, "hidden": 16}

@@ -12,8 +12,8 @@ import pytest
 
 import tercet
 from tercet import InputError
+from tercet.graph.graph import no_triples
 from tercet.io.betae import open_folder, write_graph
-from tercet.io.graph import no_triples
 from tercet.links.queries.published import Alignment, read_cases
 from tercet.links.queries.shapes import SHAPES, generate
 from tercet.links.queries.tree import And, Entity, Not, Or, Step, outline

@@ -68,7 +68,7 @@ def export(
         format: The format, if the extension does not give it.
         relations: Write the relations' embeddings in place of the entities'.
     """
-    from tercet.io.export import embedding_format
+    from tercet.io.writing.embeddings import embedding_format
 
     embedding_format(out, format)  # refuses a bad name before the run is loaded
     tercet.load(run).export(out, format=format, relations=relations)

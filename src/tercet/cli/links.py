@@ -32,7 +32,7 @@ class Output:
 
     def check(self, *inputs: Path | None) -> None:
         """Refuse a bad file name, or that of an input, before any work."""
-        from tercet.io.writing import frame_format, refuse_input_as_output
+        from tercet.io.writing.results import frame_format, refuse_input_as_output
 
         if self.out is not None and self.format == "table" and not self.json:
             frame_format(self.out)
@@ -146,7 +146,7 @@ def predict(
     """
     output.check(questions, candidates_file)
     if candidates_file is not None:
-        from tercet.io.streams import read_lines
+        from tercet.io.tables.streams import read_lines
 
         candidates = (*(candidates or ()), *read_lines(candidates_file, reading.encoding))
     limits: dict[str, Any] = {"candidates": candidates, "type": type, "seen_in_role": seen_in_role}

@@ -8,7 +8,7 @@ from tyro.conf import Positional, arg
 
 import tercet
 from tercet.cli.output import print_json, print_table, print_text, show_frame
-from tercet.io.node_options import GraphOptions
+from tercet.io.entities.node_options import GraphOptions
 from tercet.messages import note
 from tercet.nodes.options import NodeOptions
 
@@ -35,7 +35,7 @@ def train(
         out: A new or empty folder for the run.
         json: Print one JSON object.
     """
-    from tercet.io.folder import has_run
+    from tercet.runs.folder import has_run
 
     has_run(out)
     graph = tercet.nodes.read_graph(nodes, edges, **asdict(reading))
@@ -112,8 +112,8 @@ def predict(
         device: Such as cpu or cuda:0.
         json: The same as --format json.
     """
-    from tercet.io.names import Names
-    from tercet.io.writing import refuse_input_as_output
+    from tercet.graph.names import Names
+    from tercet.io.writing.results import refuse_input_as_output
 
     refuse_input_as_output(out, nodes, edges)
     predictions = tercet.nodes.load(run, device).predict(nodes, edges, encoding=encoding)

@@ -19,7 +19,7 @@ def print_text(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    from tercet.io.writing import json_text
+    from tercet.io.writing.results import json_text
 
     _write(json_text(value) + "\n", utf8=True)
 
@@ -44,7 +44,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> 
 
 def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None = None) -> None:
     """Print the frame, or write it to `out`, where the format "table" leaves the choice to the extension."""
-    from tercet.io.writing import dump_frame, records, write_frame
+    from tercet.io.writing.results import dump_frame, records, write_frame
 
     if out is not None:
         write_frame(frame, out, None if format == "table" else format)

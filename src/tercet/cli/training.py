@@ -77,7 +77,7 @@ def update(
         device: cpu, cuda and so on. Unset, the best one present.
         json: Print one JSON object.
     """
-    from tercet.io.folder import has_run
+    from tercet.runs.folder import has_run
 
     has_run(out)
     model = tercet.load(run, device).update(file, progress=True, **asdict(reading))

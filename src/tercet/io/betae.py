@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.graph import distinct_rows
-from tercet.io.pickles import load_pickle
-from tercet.io.streams import text_blocks, unpacked_name
+from tercet.graph.graph import distinct_rows
+from tercet.io.datasets.pickles import load_pickle
+from tercet.io.tables.streams import text_blocks, unpacked_name
 
 SPLITS = ("train", "valid", "test")
 _MOST_PARTS = 100  # of one query: the largest standard shape has 16
@@ -93,7 +93,7 @@ def open_folder(folder: str | PathLike[str]) -> QueryFolder:
 
 def write_graph(folder: str | PathLike[str], out: str | PathLike[str]) -> None:
     """Write a query set's three splits into a new or empty folder: by name, and without the inverses."""
-    from tercet.io.writing import write_triples
+    from tercet.io.writing.results import write_triples
 
     source, target = open_folder(folder), Path(out).expanduser()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):

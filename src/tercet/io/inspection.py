@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from tercet.io.graph import Graph, is_among, pair_keys, triple_keys
+from tercet.graph.graph import Graph, is_among, pair_keys, triple_keys
 
 MIRROR_SHARE = 0.8
 _FEWEST_MIRRORED = 3

@@ -9,14 +9,15 @@ from unicodedata import is_normalized, normalize
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io import datasets, rdf
-from tercet.io.graph import Graph, distinct_rows
-from tercet.io.labels import read_labels
-from tercet.io.layout import NoRows
+from tercet.graph.graph import Graph, distinct_rows
+from tercet.io.datasets import catalogue
+from tercet.io.entities.labels import read_labels
+from tercet.io.facts import rdf
+from tercet.io.facts.triples import Triples, read_split
 from tercet.io.options import ReadOptions
-from tercet.io.streams import unpacked_name
-from tercet.io.tables import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, is_path
-from tercet.io.triples import Triples, read_split
+from tercet.io.tables.layout import NoRows
+from tercet.io.tables.streams import unpacked_name
+from tercet.io.tables.table import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, is_path
 
 _SPLIT_OF = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -68,13 +69,13 @@ def _locate(data: Any) -> tuple[dict[str, Any], list[str]]:
         raise InputError("the name of the data is empty")
     path = Path(data).expanduser()
     if not path.exists():
-        name = datasets.dataset_name(str(data))
-        if name in datasets.NODE_DATASETS:
+        name = catalogue.dataset_name(str(data))
+        if name in catalogue.NODE_DATASETS:
             raise InputError(f"{name} is a data set of labelled nodes: use `tercet nodes train {name}`")
         if name is None:
-            known = f"; the data sets are {', '.join(datasets.GRAPH_DATASETS)}"
+            known = f"; the data sets are {', '.join(catalogue.GRAPH_DATASETS)}"
             raise InputError("no such file or folder" + known * (path.name == path.stem == str(data)), path)
-        path = datasets.fetch_dataset(name)
+        path = catalogue.fetch_dataset(name)
     if not path.is_dir():
         return {"train": path}, []
     files, others = split_files(path)

@@ -1,11 +1,11 @@
 """How much work each recipe spends. Budgets count operations, never seconds, so that a seed fixes the result."""
 
-from tercet.io.graph import Graph
-from tercet.links.blend_fitting import FittingBudget
-from tercet.links.calibration import MOST_EXAMPLES
-from tercet.links.mining import MiningBudget
+from tercet.graph.graph import Graph
+from tercet.links.embedding.recipes import Settings, rows_scored
+from tercet.links.evidence.mining import MiningBudget
 from tercet.links.options import TrainOptions
-from tercet.links.recipes import Settings, rows_scored
+from tercet.links.scoring.blend_fitting import FittingBudget
+from tercet.links.scoring.calibration import MOST_EXAMPLES
 
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 _SCORES = 300_000_000  # that the default may work out for fitting the blend, and half as many again for calibration

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.facts import forwards, reverse
+from tercet.graph.index import forwards, reverse
 from tercet.links.lookup import BLANK
 from tercet.links.ranking import require_finite
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.scorer import Scorer
 
 HEAD, RELATION, TAIL = range(3)
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tercet.io.graph import no_triples
-from tercet.links.calibration import plausibility
-from tercet.links.embedding import Job
+from tercet.graph.graph import no_triples
+from tercet.links.embedding.trained import Job
 from tercet.links.run import Run
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.calibration import plausibility
+from tercet.links.scoring.scorer import Scorer
 
 
 def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.ndarray]:

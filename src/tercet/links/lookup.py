@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.graph import Graph, distinct_rows
-from tercet.io.names import Names
-from tercet.links.facts import forwards, index_near
+from tercet.graph.graph import Graph, distinct_rows
+from tercet.graph.index import forwards, index_near
+from tercet.graph.names import Names
 
 if TYPE_CHECKING:
-    from tercet.io.triples import Rows
+    from tercet.io.facts.triples import Rows
 
 PARTS = ("head", "relation", "tail")
 BLANK = -1
@@ -30,8 +30,8 @@ class Lookup:
 
     def triples(self, source: Any, blanks: bool = False, **reading: Any) -> np.ndarray:
         """(n, 3) ids of every row of a file, DataFrame or list. An unknown name is refused with its line."""
-        from tercet.io.tables import is_path
-        from tercet.io.triples import read_rows
+        from tercet.io.facts.triples import read_rows
+        from tercet.io.tables.table import is_path
 
         rows = read_rows(source, blanks=blanks, **reading)
         ids, problems = self.resolve(rows, explained=1)

@@ -9,17 +9,19 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.io.folder import PathLike, claim_run, open_run
-from tercet.io.graph import distinct_rows
+from tercet.graph.graph import distinct_rows
+from tercet.graph.index import FactIndex, forwards
 from tercet.io.options import FileOptions
-from tercet.links import calibration, completion, doubts, evaluation, explanation
-from tercet.links.embedding import Job
-from tercet.links.facts import FactIndex, forwards
+from tercet.links import completion, doubts
+from tercet.links.embedding.progress import Progress
+from tercet.links.embedding.trained import Job
+from tercet.links.evidence import explanation
 from tercet.links.lookup import BLANK, Lookup
-from tercet.links.progress import Progress
 from tercet.links.run import SPLITS, Run, read_run, write_run
+from tercet.links.scoring import calibration, evaluation
 from tercet.links.shards import ALONE, Shards
 from tercet.links.splitting import with_mirrors_lent
+from tercet.runs.folder import PathLike, claim_run, open_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,7 +141,7 @@ class LinkPredictor:
         """A row for each triple, in order. One with an unknown name has a `problem` in place of a score."""
         import pandas as pd
 
-        from tercet.io.triples import read_rows
+        from tercet.io.facts.triples import read_rows
 
         rows = read_rows(triples, **reading)
         ids, problems = self.lookup.resolve(rows, _EXPLAINED_PROBLEMS)
@@ -245,14 +247,14 @@ class LinkPredictor:
 
     def update(self, triples: Any, progress: bool = False, **reading: Any) -> "LinkPredictor":
         """A new model that also knows these facts, and any entities and relations that they bring."""
-        from tercet.io.triples import read_triples
+        from tercet.io.facts.triples import read_triples
         from tercet.links.updating import update_run
 
         return LinkPredictor(update_run(self.run, read_triples(triples, **reading), self._job(progress)))
 
     def export(self, out: PathLike, format: str | None = None, relations: bool = False) -> None:
         """Write the entities' embeddings, or the relations' (without their reciprocals), by name."""
-        from tercet.io.export import export_embeddings
+        from tercet.io.writing.embeddings import export_embeddings
 
         model = self.scorer.model
         names, vectors = (self.relations, model.relations[::2]) if relations else (self.entities, model.entities)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tercet.errors import TercetError
-from tercet.links.facts import FactIndex, find
+from tercet.graph.index import FactIndex, find
 from tercet.links.shards import ALONE, Shards
 
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.io.folder import MANIFEST, RunFolder
-from tercet.io.graph import Graph
-from tercet.links.blend import Blend
-from tercet.links.calibration import Calibration
-from tercet.links.checkpoints import remove_stale_checkpoints
-from tercet.links.embedding import Embedding, Member
+from tercet.graph.graph import Graph
+from tercet.links.embedding.checkpoints import remove_stale_checkpoints
+from tercet.links.embedding.recipes import Settings
+from tercet.links.embedding.trained import Embedding, Member
+from tercet.links.evidence.rules import Rules
 from tercet.links.models import with_weights
-from tercet.links.recipes import Settings
-from tercet.links.rules import Rules
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.blend import Blend
+from tercet.links.scoring.calibration import Calibration
+from tercet.links.scoring.scorer import Scorer
+from tercet.runs.folder import MANIFEST, RunFolder
 
 SPLITS = ("train", "valid", "test")
 _NAMES, _FACTS, _WEIGHTS, _PATHS = "names.json", "facts.safetensors", "weights.safetensors", "paths.safetensors"
@@ -39,7 +39,7 @@ class Run:
 
 
 def write_run(run: Run, folder: RunFolder) -> None:
-    from tercet.io.writing import write_triples
+    from tercet.io.writing.results import write_triples
 
     graph, embedding = run.graph, run.embedding
     if not (folder.path / MANIFEST).exists():

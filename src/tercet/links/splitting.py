@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.graph import Graph, distinct_rows, no_triples, triple_keys
+from tercet.graph.graph import Graph, distinct_rows, no_triples, triple_keys
+from tercet.graph.names import Names
 from tercet.io.inspection import find_mirrors
-from tercet.io.names import Names
 from tercet.links.options import TrainOptions
 
 _NEVER = np.iinfo(np.uint64).max

@@ -7,22 +7,22 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tercet.io.graph import Graph, distinct_rows, no_triples
-from tercet.io.names import Names
-from tercet.io.triples import Triples
-from tercet.links.blend import Blend
+from tercet.graph.graph import Graph, distinct_rows, no_triples
+from tercet.graph.index import FactIndex, forwards, index_near
+from tercet.graph.names import Names
+from tercet.io.facts.triples import Triples
 from tercet.links.budgets import path_budgets
-from tercet.links.calibration import Calibration
-from tercet.links.embedding import Embedding, Job
-from tercet.links.facts import FactIndex, forwards, index_near
+from tercet.links.embedding.memory import require_memory
+from tercet.links.embedding.objective import Oversampling
+from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.embedding.trainer import Trainer
+from tercet.links.evidence.mining import mine_rules
 from tercet.links.lookup import Lookup
-from tercet.links.memory import require_memory
-from tercet.links.mining import mine_rules
-from tercet.links.objective import Oversampling
 from tercet.links.options import TrainOptions
 from tercet.links.run import Run
+from tercet.links.scoring.blend import Blend
+from tercet.links.scoring.calibration import Calibration
 from tercet.links.splitting import given_away
-from tercet.links.trainer import Trainer
 
 _PASSES, _FEWEST_LESSONS = 3, 400  # over the new facts; and of new facts shown, counting repeats
 _REPLAYED = 0.6  # old facts for each lesson

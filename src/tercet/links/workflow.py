@@ -11,29 +11,29 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.io.folder import PathLike, RunFolder, claim_run, has_run, open_run
-from tercet.io.graph import Graph
+from tercet.graph.graph import Graph
 from tercet.io.inspection import inspect_graph, short_summary
 from tercet.io.sources import read_graph
-from tercet.links.blend_fitting import fit_blend
 from tercet.links.budgets import path_budgets
-from tercet.links.calibration import calibrate
-from tercet.links.checkpoints import Checkpoints
-from tercet.links.embedding import Embedding, Job
-from tercet.links.evaluation import evaluate
+from tercet.links.embedding.checkpoints import Checkpoints
+from tercet.links.embedding.memory import require_memory
+from tercet.links.embedding.progress import Progress
+from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.search import search
+from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.embedding.validation import Validator
+from tercet.links.evidence.mining import mine_rules
 from tercet.links.lookup import Lookup
-from tercet.links.memory import require_memory
-from tercet.links.mining import mine_rules
 from tercet.links.options import TrainOptions
 from tercet.links.predictor import LinkPredictor
-from tercet.links.progress import Progress
 from tercet.links.ranking import metrics
-from tercet.links.recipes import choose_settings
 from tercet.links.run import SPLITS, Run, read_run, write_run
-from tercet.links.search import search
+from tercet.links.scoring.blend_fitting import fit_blend
+from tercet.links.scoring.calibration import calibrate
+from tercet.links.scoring.evaluation import evaluate
 from tercet.links.shards import Shards, join_job
 from tercet.links.splitting import hold_out, pool, split_folds, with_mirrors_lent
-from tercet.links.validation import Validator
+from tercet.runs.folder import PathLike, RunFolder, claim_run, has_run, open_run
 
 
 def train(

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tercet.io.node_sources import read_graph
+    from tercet.io.entities.node_sources import read_graph
     from tercet.nodes.predictor import NodePredictor, load
     from tercet.nodes.workflow import train
 
@@ -14,7 +14,7 @@ __all__ = ["NodePredictor", "load", "read_graph", "train"]
 _HOMES = {
     "NodePredictor": "tercet.nodes.predictor",
     "load": "tercet.nodes.predictor",
-    "read_graph": "tercet.io.node_sources",
+    "read_graph": "tercet.io.entities.node_sources",
     "train": "tercet.nodes.workflow",
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tercet.errors import InputError
-from tercet.io.node_graph import NodeGraph
+from tercet.io.entities.node_graph import NodeGraph
 from tercet.nodes.features import Encoder
 from tercet.nodes.identity import Identity
 from tercet.nodes.network import Architecture, Features, Network

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from tercet.io.node_graph import Edges
+from tercet.io.entities.node_graph import Edges
 from tercet.sparse import SparseMatrix
 
 Operator = Literal["own", "convolution", "average", "incoming", "outgoing"]

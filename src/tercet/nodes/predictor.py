@@ -17,14 +17,14 @@ import pandas as pd
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.io.folder import PathLike, claim_run, open_run
-from tercet.io.node_graph import SPLITS, FeatureNames, NodeGraph
-from tercet.io.node_options import GraphOptions
-from tercet.io.node_sources import read_source
-from tercet.io.writing import write_frame
+from tercet.io.entities.node_graph import SPLITS, FeatureNames, NodeGraph
+from tercet.io.entities.node_options import GraphOptions
+from tercet.io.entities.node_sources import read_source
+from tercet.io.writing.results import write_frame
 from tercet.nodes.model import Model
 from tercet.nodes.objectives import Classification
 from tercet.nodes.splits import FEWEST_TO_HOLD_OUT
+from tercet.runs.folder import PathLike, claim_run, open_run
 
 Split = Literal["train", "valid", "test"]
 

@@ -9,9 +9,9 @@ import torch
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.io.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
-from tercet.io.node_options import GraphOptions
-from tercet.io.node_sources import read_source
+from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
+from tercet.io.entities.node_options import GraphOptions
+from tercet.io.entities.node_sources import read_source
 from tercet.nodes.blending import Member, choose_blends
 from tercet.nodes.features import Encoder, has_features
 from tercet.nodes.identity import Identity

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tercet.io.inspection import short_summary
-from tercet.io.writing import records
-from tercet.links.calibration import corrupt, plausibility
+from tercet.io.writing.results import records
+from tercet.links.embedding.validation import sample_rows
 from tercet.links.predictor import LinkPredictor
 from tercet.links.ranking import METRICS
-from tercet.links.validation import sample_rows
+from tercet.links.scoring.calibration import corrupt, plausibility
 from tercet.report import page
 
 _SCORES = 600_000_000  # that ranking for the report may work out

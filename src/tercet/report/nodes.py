@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tercet.io.writing import records
+from tercet.io.writing.results import records
 from tercet.nodes.predictor import NodePredictor
 from tercet.report import page
 

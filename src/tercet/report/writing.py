@@ -4,8 +4,8 @@ from pathlib import Path
 
 import tercet
 from tercet.errors import InputError
-from tercet.io.folder import PathLike, atomic_path, open_run
 from tercet.report import page
+from tercet.runs.folder import PathLike, atomic_path, open_run
 
 _SIGNATURE = "<!-- written by tercet report -->\n"
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.scorer import Scorer
 
 MOST_PREDICTED = 0.9999
 _WIDEST_GAP = 30.0  # between two scores: past it, products would be denormal, and slow

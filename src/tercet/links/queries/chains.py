@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.links.facts import FactIndex
+from tercet.graph.index import FactIndex
 from tercet.links.queries.search import BY_KNOWN_FACT, Found
 from tercet.links.queries.tree import And, Node, Not, Or, Step, children, proved
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from tercet.errors import InputError
 from tercet.io.betae import open_folder
-from tercet.io.folder import PathLike
-from tercet.links.progress import Progress
+from tercet.links.embedding.progress import Progress
 from tercet.links.queries.options import QuerySetOptions
 from tercet.links.queries.published import align, read_cases
 from tercet.links.queries.search import Search, choose_search
 from tercet.links.queries.shapes import NEGATIVE, POSITIVE, SHAPES, Case, generate
 from tercet.links.queries.tree import Node, Step, children
 from tercet.links.ranking import metrics
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.scorer import Scorer
+from tercet.runs.folder import PathLike
 
 if TYPE_CHECKING:
     from tercet.links.predictor import LinkPredictor

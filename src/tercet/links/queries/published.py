@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.errors import InputError
+from tercet.graph.index import FactIndex
+from tercet.graph.names import Names
 from tercet.io.betae import QueryFolder
-from tercet.io.names import Names
-from tercet.links.facts import FactIndex
 from tercet.links.lookup import Lookup
 from tercet.links.queries.shapes import SHAPES, Case
 from tercet.links.queries.tree import And, Entity, Node, Not, Or, Step, outline

@@ -13,12 +13,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tercet.links.facts import run_starts
+from tercet.graph.index import run_starts
 from tercet.links.queries.atoms import Atoms, CalibratedAtoms
 from tercet.links.queries.options import SearchOptions
 from tercet.links.queries.tree import And, Anything, Entity, Node, Not, Or, Step, children, proved
 from tercet.links.run import Run
-from tercet.links.scorer import Scorer
+from tercet.links.scoring.scorer import Scorer
 
 _PAPER_BEAM, _NARROWEST_BEAM, _BEAM_CELLS = 10, 32, 1 << 18
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))

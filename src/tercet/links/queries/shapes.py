@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.io.graph import Graph
-from tercet.links.facts import FactIndex, run_starts
+from tercet.graph.graph import Graph
+from tercet.graph.index import FactIndex, run_starts
 from tercet.links.queries.tree import And, Entity, Node, Not, Or, Step, outline, proved
 
 _1P = Step(Entity(0), 0)

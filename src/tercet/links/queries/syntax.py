@@ -8,7 +8,7 @@ from itertools import count
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from tercet.errors import InputError
-from tercet.io.names import Names
+from tercet.graph.names import Names
 from tercet.links.lookup import Lookup
 
 MAX_CHARACTERS, MAX_STEPS, MAX_DEPTH = 20_000, 64, 16

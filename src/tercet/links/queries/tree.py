@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercet.links.facts import FactIndex
+from tercet.graph.index import FactIndex
 
 
 @dataclass(frozen=True)

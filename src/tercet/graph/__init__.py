@@ -1,0 +1,1 @@
+"""The graph that every task reads: names, facts, their index, and splits."""

@@ -1,0 +1,136 @@
+"""Facts as sorted integer codes, for looking up many at once."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tercet.errors import InputError
+from tercet.graph.graph import Graph
+
+# A table of every (head, relation) is far quicker than searching, so it is built wherever it is small beside the facts.
+_MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT = 1 << 24, 4
+
+
+def reverse(relations: np.ndarray) -> np.ndarray:
+    """The id of each directed relation's reciprocal. Relation r of the graph is 2r forwards and 2r + 1 backwards."""
+    return relations ^ 1
+
+
+def forwards(triples: np.ndarray) -> np.ndarray:
+    """(n, 3) triples of the graph -> the same with directed relations."""
+    return triples * np.array([1, 2, 1], triples.dtype)
+
+
+def turned(directed: np.ndarray) -> np.ndarray:
+    """(n, 3) directed facts -> the same facts read from tail to head."""
+    return np.stack([directed[:, 2], reverse(directed[:, 1]), directed[:, 0]], axis=1)
+
+
+def both_directions(triples: np.ndarray) -> np.ndarray:
+    """(n, 3) triples of the graph -> (2n, 3) directed facts: all forwards, then all backwards."""
+    directed = forwards(triples)
+    return np.concatenate([directed, turned(directed)])
+
+
+def spread(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ranges laid end to end: for each of their elements, which range it is from, and its position."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + (starts - (np.cumsum(counts) - counts))[owners]
+
+
+def run_starts(ordered: np.ndarray) -> np.ndarray:
+    """The positions in a sorted array at which a new value begins."""
+    changes = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
+    return np.flatnonzero(changes)
+
+
+def find(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The position of each value in a sorted array, or -1."""
+    if not len(ordered):
+        return np.full(np.shape(values), -1)
+    positions = np.searchsorted(ordered, values).clip(max=len(ordered) - 1)
+    return np.where(ordered[positions] == values, positions, -1)
+
+
+class FactIndex:
+    """Distinct facts in both directions, ordered by head, directed relation and tail."""
+
+    def __init__(self, triples: np.ndarray, entities: int, relations: int) -> None:
+        self.entities, self.directed_relations = entities, 2 * relations
+        self._tail_bits = entities.bit_length()
+        if (entities * self.directed_relations) << self._tail_bits >= 1 << 63:
+            raise InputError(f"{entities:,} entities and {relations:,} relations pass the limit of 63 bits a fact")
+        heads, directed, tails = forwards(triples).T
+        codes = np.concatenate([self._code(heads, directed, tails), self._code(tails, reverse(directed), heads)])
+        codes.sort()
+        self._codes = codes[run_starts(codes)]
+        self.tails = (self._codes & ((1 << self._tail_bits) - 1)).astype(np.int32)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def keys_at(self, positions: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """The heads and directed relations of the facts at these positions."""
+        return np.divmod(self._codes[positions] >> self._tail_bits, self.directed_relations)
+
+    def spans(self, heads: np.ndarray, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the tails of each (head, relation) start in `tails`, and how many there are."""
+        keys = self._key(heads, relations)
+        if self.entities * self.directed_relations <= max(_MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT * len(self)):
+            starts, stops = self._key_starts[keys], self._key_starts[1:][keys]
+        else:
+            starts, stops = (np.searchsorted(self._codes, key << self._tail_bits) for key in (keys, keys + 1))
+        return starts, stops - starts
+
+    def answers(self, heads: np.ndarray, relations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every tail of each (head, relation), as the question's number and the tail."""
+        questions, positions = spread(*self.spans(heads, relations))
+        return questions, self.tails[positions]
+
+    def contains(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        return find(self._codes, self._code(heads, relations, tails)) >= 0
+
+    @cached_property
+    def head_starts(self) -> np.ndarray:
+        """(entities + 1,): where each entity's facts start, over all relations."""
+        return np.searchsorted(self._codes, (np.arange(self.entities + 1) * self.directed_relations) << self._tail_bits)
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        return np.diff(self.head_starts)
+
+    def role_counts(self, relation: int) -> np.ndarray:
+        """(entities,): how often each entity is the tail of a directed relation."""
+        starts, tails = self._tails_by_relation
+        return np.bincount(tails[starts[relation] : starts[relation + 1]], minlength=self.entities)
+
+    @cached_property
+    def _tails_by_relation(self) -> tuple[np.ndarray, np.ndarray]:
+        codes = self._codes >> self._tail_bits
+        codes %= self.directed_relations
+        codes <<= 32
+        codes |= self.tails
+        codes.sort()
+        return np.searchsorted(codes, np.arange(self.directed_relations + 1) << 32), codes.astype(np.int32)
+
+    @cached_property
+    def _key_starts(self) -> np.ndarray:
+        firsts = run_starts(self._codes >> self._tail_bits)
+        keys = self._codes[firsts] >> self._tail_bits
+        gaps = np.diff(keys, prepend=-1, append=self.entities * self.directed_relations)
+        return np.repeat(np.append(firsts, len(self)).astype(np.int32), gaps)
+
+    def _key(self, heads: np.ndarray, relations: np.ndarray) -> np.ndarray:
+        return np.asarray(heads, np.int64) * self.directed_relations + relations
+
+    def _code(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        return (self._key(heads, relations) << self._tail_bits) | tails
+
+
+def index_near(graph: Graph, entities: np.ndarray, *splits: np.ndarray) -> FactIndex:
+    """An index of just those facts that name one of the entities, which is all that questions about them need."""
+    named = np.zeros(len(graph.entities), bool)
+    named[entities] = True
+    nearby = np.concatenate([split[named[split[:, 0]] | named[split[:, 2]]] for split in splits])
+    return FactIndex(nearby, len(graph.entities), len(graph.relations))

@@ -1,0 +1,1 @@
+"""From tables and graph formats to facts."""

@@ -1,0 +1,156 @@
+"""Results and triples as files: CSV, TSV, JSON, Parquet and N-Triples."""
+
+import csv
+import gzip
+import io
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from tercet.errors import InputError
+from tercet.graph.names import FORMULA_SIGNS, NAME_PREFIX
+from tercet.runs.folder import PathLike, atomic_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FRAME_FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", ".json": "json", ".parquet": "parquet", ".nt": "nt"}
+_ROWS_AT_ONCE = 2**16
+_TRIPLE = ("head", "relation", "tail")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def frame_format(path: PathLike) -> str:
+    """The format that the extension names. Call it before long work, to refuse a bad name early."""
+    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    if suffix not in FRAME_FORMATS:
+        raise InputError(f"the extension must be one of {', '.join(FRAME_FORMATS)}", path)
+    return FRAME_FORMATS[suffix]
+
+
+def refuse_input_as_output(out: PathLike | None, *inputs: PathLike | None) -> None:
+    if out is not None and any(each is not None and Path(each).resolve() == Path(out).resolve() for each in inputs):
+        raise InputError("this file is also an input, and writing it would lose that: name another", out)
+
+
+def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
+    """Write a table without its index, in the format given or else that of the extension."""
+    format = format or frame_format(path)
+    if format == "parquet":
+        with atomic_path(path) as partial:
+            frame.to_parquet(partial, index=False)
+    else:
+        with text_file(path) as file:
+            dump_frame(frame, file, format)
+
+
+def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
+    """Write a table as text: "csv", "tsv", "json" or "nt"."""
+    if format == "json":
+        file.write(json_text(records(frame)) + "\n")
+    elif format == "nt":
+        if not set(_TRIPLE) <= set(frame.columns):
+            raise InputError("N-Triples needs the columns head, relation and tail; choose CSV or JSON for this table")
+        file.writelines(_statements(frame[list(_TRIPLE)].dropna().itertuples(index=False)))
+    else:
+        writer = csv.writer(_LineFeeds(file), delimiter="\t" if format == "tsv" else ",")
+        writer.writerow(spreadsheet_safe(str(name)) for name in frame.columns)
+        writer.writerows(_rows(frame, guarded=True))
+
+
+def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
+    """Write facts under a header so that `read_triples` gives the same names back: CSV for .csv, else TSV.
+
+    Names are not guarded against spreadsheets, as that would change them.
+    """
+    header: tuple[str, ...] = _TRIPLE
+    rows = list(map(tuple, triples))
+    while header in rows:  # such a fact would pass for a repeated header
+        header = tuple(f"{role}_" for role in header)
+    rows.insert(0, header)
+    separator = "," if ".csv" in Path(path).name.lower() else "\t"
+    plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)
+    with text_file(path) as file:
+        for row in rows:
+            file.write(separator.join(row if plain else ('"' + name.replace('"', '""') + '"' for name in row)) + "\n")
+
+
+@contextmanager
+def text_file(path: PathLike) -> Iterator[IO[str]]:
+    """A UTF-8 file, gzipped if its name says so, that appears whole or not at all."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if Path(path).suffix.lower() == ".gz" else None
+        with io.TextIOWrapper(packed or file, encoding="utf-8", newline="") as text:
+            yield text
+
+
+def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    """One dictionary of plain Python values per row, with None for what is missing."""
+    names = list(map(str, frame.columns))
+    return [dict(zip(names, row, strict=True)) for row in _rows(frame)]
+
+
+def json_text(value: Any) -> str:
+    """Strict JSON: NaN and infinity become null, and control characters are escaped."""
+    text = json.dumps(_plain(value), indent=1, ensure_ascii=False, allow_nan=False)
+    return re.sub(r"[^ -~\n]", lambda char: char[0] if char[0].isprintable() else json.dumps(char[0])[1:-1], text)
+
+
+def spreadsheet_safe(text: str) -> str:
+    """With an apostrophe in front if a spreadsheet would run the text as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_SIGNS) and not _NUMBER.fullmatch(text) else text
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def _rows(frame: "pd.DataFrame", guarded: bool = False) -> Iterator[tuple[Any, ...]]:
+    from tercet.io.tables.numbers import widened
+
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        columns = []
+        for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items():
+            values = (widened(column.to_numpy()) if column.dtype == "float32" else column).tolist()
+            if guarded and column.dtype.kind not in "biuf":
+                values = [spreadsheet_safe(value) if isinstance(value, str) else value for value in values]
+            if column.hasnans:
+                values = [None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)]
+            columns.append(values)
+        yield from zip(*columns, strict=True)
+
+
+class _LineFeeds:
+    """The csv module quotes both CR and LF only if it ends its rows with both; this takes the CR off again."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row[:-2] + "\n")
+
+
+def _statements(triples: Iterable[Sequence[str]]) -> Iterator[str]:
+    from pyoxigraph import BlankNode, NamedNode
+
+    def term(name: str, may_be_blank: bool = True) -> str:
+        try:
+            return str(BlankNode(name[2:]) if may_be_blank and name.startswith("_:") else NamedNode(name))
+        except ValueError:
+            return f"<{NAME_PREFIX}{quote(name, safe='')}>"
+
+    for head, relation, tail in triples:
+        yield f"{term(str(head))} {term(str(relation), False)} {term(str(tail))} .\n"

@@ -1,0 +1,124 @@
+"""From a user's options and a graph's statistics to the settings of one training."""
+
+import math
+from dataclasses import dataclass, fields, replace
+
+from tercet.errors import InputError
+from tercet.graph.graph import Graph
+from tercet.links.options import ModelName, Optimizer, Schedule, Strategy, TrainOptions
+
+_PAPER_EPOCHS, _PAPER_AVERAGED_SHARE = 250, 0.2
+_FACTS_SEEN = 4_000_000  # the default's budget: epochs × facts
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
+_LOWEST_N3, _HIGHEST_N3, _BEST_TIMIDITY = 0.006, 0.12, 0.22
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything that fixes the result of a training. A field named like one of `TrainOptions` means the same."""
+
+    model: ModelName
+    dim: int
+    epochs: int
+    stops_early: bool
+    seed: int
+    strategy: Strategy
+    negatives: int
+    batch_size: int
+    optimizer: Optimizer
+    rate: float
+    start_scale: float
+    n3: float
+    steers_n3: bool
+    relation_weight: float
+    normalised: bool
+    bfloat16: bool
+    ensemble: Schedule
+    ensemble_start: int
+    growth: float
+    trigger: float
+
+
+def choose_settings(options: TrainOptions, graph: Graph) -> Settings:
+    """The recipe's settings for this graph, overridden by each option that the user set."""
+    if options.ensemble == "triggered" and not len(graph.valid):
+        raise InputError("the triggered ensemble needs validation facts, and there are none")
+    recipe = _paper(options) if options.recipe == "paper" else _default(options, graph)
+    given = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
+    return replace(recipe, **{name: value for name, value in given.items() if value is not None})
+
+
+def _paper(options: TrainOptions) -> Settings:
+    epochs = options.epochs or max(_PAPER_EPOCHS, (options.ensemble_start or 0) + 1)
+    from_start = options.ensemble in ("polynomial", "triggered")
+    return Settings(
+        model=options.model,
+        dim=_narrowed(options.model, 256),
+        epochs=epochs,
+        stops_early=False,
+        seed=options.seed,
+        strategy="kvsall",
+        negatives=256,
+        batch_size=1024,
+        optimizer="adam",
+        rate=0.1,
+        start_scale=1.0,
+        n3=0.0,
+        steers_n3=False,
+        relation_weight=0.0,
+        normalised=options.layer_norm,
+        bfloat16=options.bfloat16,
+        ensemble="uniform",
+        ensemble_start=0 if from_start else epochs - math.ceil(_PAPER_AVERAGED_SHARE * epochs),
+        growth=options.growth,
+        trigger=options.trigger,
+    )
+
+
+def _default(options: TrainOptions, graph: Graph) -> Settings:
+    entities, facts = len(graph.entities), len(graph.train)
+    density = facts / entities
+    sparse = density < 5
+    batch_size = options.batch_size or min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
+    negatives = options.negatives or (512 if sparse else 128)
+    strategy = options.strategy or ("1vsall" if entities <= 2 * batch_size + negatives else "sampled")
+    softmax = strategy in ("1vsall", "sampled")
+    best = options.recipe == "best"
+    budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
+    late_start = options.ensemble in ("uniform", "exponential")
+    return replace(
+        _paper(options),
+        dim=_narrowed(options.model, (128 if sparse or entities > 100_000 else 256) * (2 if best else 1)),
+        epochs=epochs,
+        stops_early=options.epochs is None and not (late_start or options.ensemble_start),
+        strategy=strategy,
+        negatives=negatives,
+        batch_size=batch_size,
+        optimizer="adagrad",
+        rate=0.01 if options.optimizer == "adam" else {"rescal": 0.1, "tucker": 0.1}.get(options.model, 0.4),
+        start_scale=1e-3 if softmax else 0.1,
+        n3=min(max(entities / 300_000, _LOWEST_N3), 0.08) if softmax else 0.0,
+        steers_n3=softmax and options.n3 is None,
+        relation_weight=0.0 if not softmax else 0.05 if sparse else 0.25,
+        normalised=False,
+        ensemble="polynomial",
+        ensemble_start=epochs // 2 if late_start else 0,
+    )
+
+
+def rows_scored(settings: Settings, entities: int) -> int:
+    """The entities that a step scores each question against."""
+    sampled = settings.strategy in ("sampled", "negative")
+    return min(entities, 2 * settings.batch_size + settings.negatives) if sampled else entities
+
+
+def steered_n3(n3: float, timidity: float) -> float:
+    """The penalty's next weight. Validation MRR peaked near the same timidity on every graph tried."""
+    factor = min(max(math.exp(-4 * max(timidity - _BEST_TIMIDITY, -1)), 1 / 1.3), 1.3)
+    return min(max(n3 * factor, _LOWEST_N3), _HIGHEST_N3)
+
+
+def _narrowed(model: ModelName, dim: int) -> int:
+    """RESCAL's and TuckER's cost grows with the square of the width."""
+    return {"rescal": 48, "tucker": 64}.get(model, dim)
