@@ -17,6 +17,7 @@ from links_large import DIM, generate
 from torchbiggraph.config import parse_config
 from torchbiggraph.train import train_and_report_stats
 
+from tercet.graph.holdouts import hold_out
 from tercet.io.sources import read_graph
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
@@ -24,7 +25,6 @@ from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.evaluation import evaluate
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.splitting import hold_out
 
 
 def measured(graph, model, seconds):

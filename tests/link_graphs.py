@@ -4,20 +4,26 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.graph.graph import Graph
+from tercet.graph.graph import Facts, Graph
+from tercet.graph.split import Split
 
 COMPANY = Path(__file__).parents[1] / "examples" / "company.tsv"
 
 
-def random_graph(seed, entities=11, relations=3, facts=60, held=0):
+def random_split(seed, entities=11, relations=3, facts=60, held=0):
     rng = np.random.default_rng(seed)
     triples = rng.permutation(np.unique(rng.integers([entities, relations, entities], size=(facts, 3)), axis=0))
-    valid, test, train = np.split(triples.astype(np.int32), [held, 2 * held])
-    return Graph([f"e{at}" for at in range(entities)], [f"r{at}" for at in range(relations)], train, valid, test)
+    valid, test, train = map(Facts, np.split(triples.astype(np.int32), [held, 2 * held]))
+    graph = Graph([f"e{at}" for at in range(entities)], [f"r{at}" for at in range(relations)], train)
+    return Split(graph, valid, test)
 
 
-def named(graph, split):
-    return [(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in getattr(graph, split).tolist()]
+def random_graph(seed, **sizes):
+    return random_split(seed, **sizes).graph
+
+
+def named(split, part):
+    return split.graph.named(split.part(part).triples)
 
 
 def write_splits(folder, **splits):

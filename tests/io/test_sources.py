@@ -12,7 +12,7 @@ from tercet import InputError
 from tercet.graph.names import Names
 from tercet.io.inspection import find_mirrors, short_summary
 from tercet.io.options import ReadOptions
-from tercet.io.sources import read_graph
+from tercet.io.sources import read_split
 
 
 def named(graph, ids):
@@ -30,12 +30,13 @@ def folder(write):
 
 
 def test_a_folder_shares_one_numbering(folder):
-    graph = read_graph(folder)
+    split = read_split(folder)
+    graph = split.graph
     assert (graph.entities, graph.relations) == (["A", "a", "b", "c", "d", "new"], ["child", "likes", "parent"])
-    assert named(graph, graph.train)[:2] == [("a", "parent", "b"), ("b", "child", "a")]
-    assert named(graph, graph.valid) == [("a", "child", "new")]
-    assert named(graph, graph.test) == [("a", "parent", "b"), ("new", "likes", "A")]
-    assert graph.train.dtype == graph.test.dtype == np.int32
+    assert named(graph, graph.triples)[:2] == [("a", "parent", "b"), ("b", "child", "a")]
+    assert named(graph, split.valid.triples) == [("a", "child", "new")]
+    assert named(graph, split.test.triples) == [("a", "parent", "b"), ("new", "likes", "A")]
+    assert graph.triples.dtype == split.test.triples.dtype == np.int32
 
 
 def test_inspect_accounts_for_everything(folder, cli):
@@ -65,24 +66,25 @@ def test_inspect_takes_the_reading_options(write, cli):
 
 def test_the_training_file_is_never_guessed(write):
     with pytest.raises(InputError, match=r"no training file.*facts\.tsv"):
-        read_graph(write("one/facts.tsv", "a\tr\tb\n").parent)
+        read_split(write("one/facts.tsv", "a\tr\tb\n").parent)
     write("two/train.txt", "a\tr\tb\n")
     with pytest.raises(InputError, match=r"both train\.csv and train\.txt"):
-        read_graph(write("two/train.csv", "a,r,b\n").parent)
+        read_split(write("two/train.csv", "a,r,b\n").parent)
 
 
 def test_held_out_files_may_be_absent_or_empty(write):
     write("data/valid.txt", "")
     write("data/test.txt", "head\trelation\ttail\n")
-    graph = read_graph(write("data/train.txt", "a\tr\tb\n").parent)
-    assert (len(graph.train), graph.valid.shape, graph.test.shape) == (1, (0, 3), (0, 3))
+    split = read_split(write("data/train.txt", "a\tr\tb\n").parent)
+    graph = split.graph
+    assert (len(graph.triples), split.valid.triples.shape, split.test.triples.shape) == (1, (0, 3), (0, 3))
     assert len(graph.reading["notes"]) == 2
 
 
 def test_one_name_in_two_unicode_forms_is_one_entity():
     apart, alone = (unicodedata.normalize("NFD", name) for name in ("Zoë", "Noël"))
-    graph = read_graph([("Zoë", "r", alone), (apart, "r", alone), (alone, "r", apart)])
-    assert named(graph, graph.train) == [("Zoë", "r", alone), (alone, "r", "Zoë")]
+    graph = read_split([("Zoë", "r", alone), (apart, "r", alone), (alone, "r", apart)]).graph
+    assert named(graph, graph.triples) == [("Zoë", "r", alone), (alone, "r", "Zoë")]
     assert Names(graph.entities).ids([apart, "Noël"]).tolist() == [1, 0]
 
 
@@ -90,10 +92,12 @@ def test_labels_and_types_from_a_table(write):
     path = write("labels.csv", "kind,id,name\nTown,Q1,Ashby\nPort,Q1,Ashby\nTown,Q2,\n,P1,near\nTown,Q9,Elsewhere\n")
     options = ReadOptions(labels=path, columns=[0, 1, 2])
     assert ReadOptions(**json.loads(json.dumps(dataclasses.asdict(options)))) == options
-    graph = read_graph([("Q1", "P1", "Q2")], options)
+    graph = read_split([("Q1", "P1", "Q2")], options).graph
     assert (graph.labels, graph.types) == ({"Q1": "Ashby", "P1": "near"}, {"Town": ["Q1", "Q2"], "Port": ["Q1"]})
     assert graph.reading["labels"]["unknown_ids"] == 1
-    assert read_graph([("Q1", "P1", "Q2")], ReadOptions(labels=write("l.tsv", "Q2\tElwin\n"))).labels == {"Q2": "Elwin"}
+    assert read_split([("Q1", "P1", "Q2")], ReadOptions(labels=write("l.tsv", "Q2\tElwin\n"))).graph.labels == {
+        "Q2": "Elwin"
+    }
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ def test_labels_and_types_from_a_table(write):
 )
 def test_a_bad_table_of_labels(write, text, cause):
     with pytest.raises(InputError, match=cause):
-        read_graph([("Q1", "P1", "Q2")], ReadOptions(labels=write("labels.csv", text)))
+        read_split([("Q1", "P1", "Q2")], ReadOptions(labels=write("labels.csv", text)))
 
 
 def test_mirrors_match_a_plain_count():

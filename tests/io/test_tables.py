@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import InputError, read_triples
-from tercet.graph.graph import distinct_rows
+from tercet.graph.arrays import distinct_rows
 from tercet.io.facts.triples import read_rows
 from tercet.io.tables.table import read_table
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from tercet.devices import product
 from tercet.graph.index import FactIndex
+from tercet.graph.split import TrainingSplit
 from tercet.links.embedding import losses
 from tercet.links.embedding.batches import CandidateSampler, FactBatches, KeyBatches
 from tercet.links.embedding.objective import Objective
@@ -76,7 +77,9 @@ def plain_loss(name, model, settings, batch, graph):
         list(range(len(table))) if rows.ids is None else rows.ids.tolist()
         for table, rows in ((entities, batch.entity_rows), (relations, batch.relation_rows))
     )
-    true = {(h, 2 * r, t) for h, r, t in graph.train.tolist()} | {(t, 2 * r + 1, h) for h, r, t in graph.train.tolist()}
+    true = {(h, 2 * r, t) for h, r, t in graph.triples.tolist()} | {
+        (t, 2 * r + 1, h) for h, r, t in graph.triples.tolist()
+    }
     count, main, extra = len(batch.heads), 0, 0
 
     def score(h, r, t):
@@ -117,12 +120,14 @@ def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy):
     graph = random_graph(0, entities=13, relations=40 if name == "distmult" else 3)
     sizes = len(graph.entities), len(graph.relations)
     options = TrainOptions(model=name, dim=8, strategy=strategy, n3=0.03, negatives=3, bfloat16=False)
-    settings = replace(choose_settings(options, graph), relation_weight=0 if strategy == "kvsall" else 0.7)
+    settings = replace(
+        choose_settings(options, TrainingSplit(graph)), relation_weight=0 if strategy == "kvsall" else 0.7
+    )
     model = random_model(name, sizes[0], 2 * sizes[1], layer_norm=strategy == "kvsall")
     if strategy == "kvsall":
-        batches = KeyBatches(graph.train, FactIndex(graph.train, *sizes), 5)
+        batches = KeyBatches(graph.triples, FactIndex(graph.triples, *sizes), 5)
     else:
-        batches = FactBatches(graph.train, *sizes, 3, None if strategy == "1vsall" else 3)
+        batches = FactBatches(graph.triples, *sizes, 3, None if strategy == "1vsall" else 3)
     batch = next(batches.epoch(np.random.default_rng(0), ALONE))
     touched = {"entities": batch.entity_rows.ids, "relations": batch.relation_rows.ids}
     rows = [getattr(model, table).data[slice(None) if ids is None else ids] for table, ids in touched.items()]

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 def test_a_run_scores_alike_on_either_device(company_run):
     cpu, gpu = (tercet.load(company_run, device) for device in ("cpu", "cuda"))
-    facts = named(cpu.run.graph, "test")
+    facts = named(cpu.run.split, "test")
     np.testing.assert_allclose(gpu.probability(facts), cpu.probability(facts), atol=1e-4)
     assert gpu.evaluate(last=True)["mrr"] == pytest.approx(cpu.evaluate()["mrr"], abs=1e-3)
 

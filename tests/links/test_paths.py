@@ -13,7 +13,7 @@ import tercet
 from tercet.graph.index import FactIndex, both_directions
 from tercet.links.evidence import rules
 from tercet.links.evidence.mining import MiningBudget, mine_rules
-from tercet.links.evidence.rule_evidence import Witness, find_hits
+from tercet.links.evidence.rule_evidence import RuleEvidence, find_hits
 from tercet.links.scoring import blend_fitting
 from tercet.links.scoring.blend import ties
 
@@ -30,8 +30,12 @@ def plain_paths(edges, head, body):
 
 def mined(seed):
     graph = random_graph(seed, entities=9, relations=2, facts=36)
-    facts = FactIndex(graph.train, 9, 2)
-    return set(map(tuple, both_directions(graph.train).tolist())), facts, mine_rules(graph.train, facts, AMPLE, seed)
+    facts = FactIndex(graph.triples, 9, 2)
+    return (
+        set(map(tuple, both_directions(graph.triples).tolist())),
+        facts,
+        mine_rules(graph.triples, facts, AMPLE, seed),
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -54,7 +58,7 @@ def test_evidence_equals_its_definition(seed):
         rule: Counter(path[-1] for path in plain_paths(edges, head, found.bodies[rule]))
         for rule in np.flatnonzero(found.relations == relation)
     }
-    evidence = Witness(found, facts)(np.array([0, head]), np.array([0, relation]))
+    evidence = RuleEvidence(found, facts)(np.array([0, head]), np.array([0, relation]))
     own = evidence.questions == 1
     assert evidence.entities[own].tolist() == sorted({end for counts in ends.values() for end in counts})
     for entity, known, features in zip(
@@ -90,8 +94,8 @@ def test_a_hub_cannot_multiply_paths_without_bound(monkeypatch):
 
 
 def test_the_blend_that_scores_is_the_blend_that_was_fitted(company):
-    scorer, facts = company.scorer, both_directions(company.run.graph.valid).astype(np.int64)
-    table = blend_fitting._tabulate(scorer, scorer.witness, facts, rivals=5, seed=0)
+    scorer, facts = company.scorer, both_directions(company.run.split.valid.triples).astype(np.int64)
+    table = blend_fitting._tabulate(scorer, scorer.witness, company.run.split.triples("valid"), facts, rivals=5, seed=0)
     fitted, _ = blend_fitting._scores(scorer.blend, table, np.arange(len(facts)))
     delivered = scorer.scores(facts[:, 0], facts[:, 1])
     torch.testing.assert_close(fitted[:, 0], delivered[np.arange(len(facts)), facts[:, 2]], rtol=0, atol=1e-4)
@@ -99,9 +103,9 @@ def test_the_blend_that_scores_is_the_blend_that_was_fitted(company):
 
 def test_a_known_fact_is_not_evidence_for_itself(company):
     graph, scorer = company.run.graph, company.scorer
-    for row in range(0, len(graph.train), 97):
-        head, relation, tail = graph.train[row]
-        others = type(graph)(graph.entities, graph.relations, np.delete(graph.train, row, axis=0))
+    for row in range(0, len(graph.triples), 97):
+        head, relation, tail = graph.triples[row]
+        others = graph.with_facts(graph.facts[np.arange(len(graph.facts)) != row])
         without = type(scorer)(others, scorer.model, scorer.rules, scorer.blend)
         question = np.array([head]), np.array([2 * relation])
         torch.testing.assert_close(scorer.scores(*question)[0, tail], without.scores(*question)[0, tail])
@@ -128,7 +132,7 @@ def test_rules_find_what_a_poor_embedding_cannot():
     result = model.evaluate()
     assert result["embedding"]["mrr"] < 0.3
     assert result["mrr"] > 0.95
-    head, relation, tail = named(model.run.graph, "test")[0]
+    head, relation, tail = named(model.run.split, "test")[0]
     assert model.explain(head, relation, tail).iloc[0]["facts"] == [
         (head, "parent", parent[head]),
         (parent[head], "parent", tail),
@@ -136,8 +140,8 @@ def test_rules_find_what_a_poor_embedding_cannot():
 
 
 def test_every_explanation_is_a_chain_of_known_facts(company):
-    known, shown = set(named(company.run.graph, "train")), 0
-    for head, relation, tail in named(company.run.graph, "test")[:40] + sorted(known)[::40]:
+    known, shown = set(named(company.run.split, "train")), 0
+    for head, relation, tail in named(company.run.split, "test")[:40] + sorted(known)[::40]:
         chains = company.explain(head, relation, tail, top=20)
         assert chains["chain"].is_unique
         for facts, confidence, support in zip(chains["facts"], chains["confidence"], chains["support"], strict=True):
@@ -165,7 +169,7 @@ def test_a_missing_mirror_image_is_predicted_although_the_split_never_holds_one_
     facts = [(a, "friend_of", b) for a, b in pairs] + [(b, mirror, a) for a, b in mutual]
     facts += [(f"p{a}", "lives_in", f"town{a % 9}") for a in range(500)]
     model = tercet.train(facts, dim=32, epochs=10)
-    known = set(named(model.run.graph, "train"))
+    known = set(named(model.run.split, "train"))
     missing = [(b, mirror, a) for a, b in one_sided if (a, "friend_of", b) in known]
     assert model.evaluate(triples=missing)["hits@3"] > 0.8
     assert model.probability(missing).mean() > 0.7

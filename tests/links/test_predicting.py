@@ -27,8 +27,8 @@ def test_predictions_are_the_top_scores_with_known_and_held_out_facts_marked(com
     assert full[asked].tolist() == [company.entities[at] for at in np.argsort(-scores, kind="stable")]
     np.testing.assert_allclose(full["score"], np.sort(scores)[::-1], atol=1e-5)
 
-    graph, triples = company.run.graph, list(zip(full["head"], full["relation"], full["tail"], strict=True))
-    known, held = set(named(graph, "train")), set(named(graph, "valid") + named(graph, "test"))
+    split, triples = company.run.split, list(zip(full["head"], full["relation"], full["tail"], strict=True))
+    known, held = set(named(split, "train")), set(named(split, "valid") + named(split, "test"))
     assert full["known"].tolist() == [triple in known for triple in triples]
     assert full["held_out"].tolist() == [triple in held for triple in triples]
     assert full["known"].any()
@@ -37,16 +37,16 @@ def test_predictions_are_the_top_scores_with_known_and_held_out_facts_marked(com
 
 
 def test_the_relation_can_be_asked_for(company):
-    test = named(company.run.graph, "test")
+    test = named(company.run.split, "test")
     answers = company.predict(questions=[(head, None, tail) for head, _, tail in test], top=1)
     assert np.mean(answers["relation"] == [relation for _, relation, _ in test]) > 0.8
-    head, relation, tail = named(company.run.graph, "train")[0]
+    head, relation, tail = named(company.run.split, "train")[0]
     assert relation not in company.predict(head=head, tail=tail, top=EVERYTHING)["relation"].tolist()
 
 
 def test_candidates_can_be_limited(company, company_run, cli, tmp_path):
     question = {"head": "mira_holt", "relation": "lives_in", "top": EVERYTHING}
-    cities = {tail for _, relation, tail in named(company.run.graph, "train") if relation == "lives_in"}
+    cities = {tail for _, relation, tail in named(company.run.split, "train") if relation == "lives_in"}
     assert set(company.predict(**question, seen_in_role=True)["tail"]) == cities
     assert company.predict(**question, candidates=["sql", "port_elwin"])["tail"].tolist() == ["port_elwin", "sql"]
     (tmp_path / "names.txt").write_bytes(b"\xef\xbb\xbfsql\r\n\r\n port_elwin\r\n")
@@ -140,23 +140,23 @@ def test_score_reports_unknown_names_by_row_and_scores_the_rest(cli, company, co
 
 
 def test_probabilities_are_calibrated_on_facts_that_they_never_saw(company):
-    graph = company.run.graph
-    false = corrupt(company.scorer, graph.test, np.random.default_rng(1))
-    false = named(type(graph)(graph.entities, graph.relations, false), "train")
-    true_chances, false_chances = company.probability(named(graph, "test")), company.probability(false)
+    split = company.run.split
+    false = corrupt(company.scorer, split.triples("valid"), split.test.triples, np.random.default_rng(1))
+    false = split.graph.named(false)
+    true_chances, false_chances = company.probability(named(split, "test")), company.probability(false)
     assert abs(true_chances.mean() + false_chances.mean() - 1) < 0.1
     assert true_chances.mean() > 0.75
 
 
 def test_verified_false_triples_move_the_probabilities(company):
-    graph = company.run.graph
-    near_misses = company.predict(questions=[(h, r, None) for h, r, _ in named(graph, "valid")], top=2)
+    split = company.run.split
+    near_misses = company.predict(questions=[(h, r, None) for h, r, _ in named(split, "valid")], top=2)
     near_misses = near_misses[~near_misses["held_out"]].iloc[:, 1:4]
     assert (
         company.calibrated(near_misses).probability(near_misses).mean() < company.probability(near_misses).mean() - 0.1
     )
     with pytest.raises(tercet.InputError, match="are facts of the graph"):
-        company.calibrated(named(graph, "train")[:50])
+        company.calibrated(named(split, "train")[:50])
     with pytest.raises(tercet.InputError, match="calibration takes 30"):
         company.calibrated(near_misses[:3])
 

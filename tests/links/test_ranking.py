@@ -3,11 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from link_graphs import named, random_graph
+from link_graphs import named, random_graph, random_split
 
 from tercet import TercetError
 from tercet.graph import index as facts
 from tercet.graph.index import FactIndex
+from tercet.graph.split import PARTS
 from tercet.links import ranking
 from tercet.links.embedding.validation import Validator
 from tercet.links.models import with_weights
@@ -42,9 +43,10 @@ def tied_model(seed, graph):
 
 @given(st.integers(0, 1000), st.sampled_from([1, 40, 1 << 26]))
 def test_metrics_equal_brute_force_with_ties(seed, cells):
-    graph = random_graph(seed, entities=14, facts=90, held=12)
+    split = random_split(seed, entities=14, facts=90, held=12)
+    graph, everything = split.graph, split.triples(*PARTS)
     model = tied_model(seed, graph)
-    true = {tuple(triple) for split in (graph.train, graph.valid, graph.test) for triple in split.tolist()}
+    true = set(map(tuple, everything.tolist()))
 
     def score_row(entity, relation, backwards):
         query = model.entities[entity] * model.relations[2 * relation + backwards]
@@ -53,48 +55,51 @@ def test_metrics_equal_brute_force_with_ties(seed, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "_MAX_CELLS", cells)
         patch.setattr(ranking, "_CHUNK_CELLS", cells)
-        result = evaluate(Scorer(graph, model), graph.test)
-        validated = Validator(graph, 0).check(model)
-    assert_metrics(result, brute_force(score_row, graph.test.tolist(), true))
+        result = evaluate(Scorer(graph, model), everything, split.test.triples)
+        steering = Validator(split.for_training(), 0).check(model)
+        reported = Validator(split.for_training(), 0, also_true=split.test.triples).check(model)
+    assert_metrics(result, brute_force(score_row, split.test.triples.tolist(), true))
     for row in result["by_relation"]:
-        own = [triple for triple in graph.test.tolist() if graph.relations[triple[1]] == row["relation"]]
+        own = [triple for triple in split.test.triples.tolist() if graph.relations[triple[1]] == row["relation"]]
         assert row["triples"] == len(own)
         assert_metrics(row, brute_force(score_row, own, true))
-    blind = true - set(map(tuple, graph.test.tolist()))
-    for key, filtered in (("mrr", true), ("blind_mrr", blind)):
-        assert validated[key] == pytest.approx(np.mean(1 / brute_force(score_row, graph.valid.tolist(), filtered)))
+    blind = true - set(map(tuple, split.test.triples.tolist()))
+    for validated, filtered in ((reported, true), (steering, blind)):
+        assert validated["mrr"] == pytest.approx(
+            np.mean(1 / brute_force(score_row, split.valid.triples.tolist(), filtered))
+        )
 
 
 def test_evaluate_ranks_the_scores_that_users_get(company):
-    graph = company.run.graph
+    split = company.run.split
     assert company.run.blend is not None
 
     def score_row(entity, relation, backwards):
         row = company.scores(relations=[relation], **{"tails" if backwards else "heads": [entity]})[0]
         return dict(zip(company.entities, row.tolist(), strict=True))
 
-    true = {triple for split in ("train", "valid", "test") for triple in named(graph, split)}
-    assert_metrics(company.evaluate(), brute_force(score_row, named(graph, "test"), true))
+    true = {triple for part in PARTS for triple in named(split, part)}
+    assert_metrics(company.evaluate(), brute_force(score_row, named(split, "test"), true))
 
 
 def test_a_nan_score_is_an_error():
-    graph = random_graph(0, held=5)
+    graph = random_graph(0)
     model = tied_model(0, graph)
     model.entities[3, 1] = torch.nan
     with pytest.raises(TercetError, match="NaN"):
-        evaluate(Scorer(graph, model), graph.test)
+        evaluate(Scorer(graph, model), graph.triples, graph.triples)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1 << 24]))
 def test_the_index_answers_like_a_set(seed, direct_keys):
     graph = random_graph(seed, facts=seed % 50)
-    triples = graph.train.tolist()
+    triples = graph.triples.tolist()
     plain = {(h, 2 * r, t) for h, r, t in triples} | {(t, 2 * r + 1, h) for h, r, t in triples}
     heads, relations = np.divmod(np.arange(11 * 6), 6)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(facts, "_MAX_DIRECT_KEYS", direct_keys)
         patch.setattr(facts, "_DIRECT_KEYS_PER_FACT", 0)
-        index = FactIndex(np.concatenate([graph.train, graph.train[:3]]), 11, 3)
+        index = FactIndex(np.concatenate([graph.triples, graph.triples[:3]]), 11, 3)
         asked, tails = index.answers(heads, relations)
     assert list(zip(heads[asked], relations[asked], tails, strict=True)) == sorted(plain)
     assert index.degrees.tolist() == [sum(h == e for h, _, _ in plain) for e in range(11)]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from link_graphs import COMPANY, named, random_graph, write_splits
+from link_graphs import COMPANY, named, random_split, write_splits
 
 import tercet
 from tercet.links.embedding.recipes import choose_settings
@@ -59,7 +59,7 @@ def test_the_default_stops_by_itself_and_learns_the_example(company):
 def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
     fourth = tercet.train(COMPANY, dim=8, epochs=4, n3=0.01, paths=False)
     check, course = Validator.check, iter([0.1, 0.2, 0.3, 0.4, *[0.2] * 100])
-    monkeypatch.setattr(Validator, "check", lambda *arguments: check(*arguments) | {"blind_mrr": next(course)})
+    monkeypatch.setattr(Validator, "check", lambda *arguments: check(*arguments) | {"mrr": next(course)})
     model = tercet.train(COMPANY, dim=8, n3=0.01, paths=False)
     assert model.summary()["epochs"] > 4
     assert torch.equal(model.scorer.model.entities, fourth.scorer.model.entities)
@@ -93,7 +93,7 @@ def test_training_leaves_the_global_random_state_alone():
 
 
 def test_test_facts_sway_nothing(company, tmp_path):
-    train, valid, test = (named(company.run.graph, split) for split in ("train", "valid", "test"))
+    train, valid, test = (named(company.run.split, split) for split in ("train", "valid", "test"))
     first, second = (
         tercet.train(write_splits(tmp_path / name, train=train, valid=valid, test=part), dim=16)
         for name, part in (("all", test), ("one", test[:1]))
@@ -125,7 +125,7 @@ def test_the_best_recipe_joins_trials_into_their_mean():
     assert model.summary()["dim"] == 8 * sum(trial["joined"] for trial in trials) > 8
     parts = [
         tercet.links.embedding.trained.Job(torch.device("cpu"), model._job(False).progress).train(
-            "", model.run.graph, member.settings
+            "", model.run.split.for_training(), member.settings
         )
         for member in model.run.embedding.members
     ]
@@ -137,9 +137,9 @@ def test_the_best_recipe_joins_trials_into_their_mean():
 def test_refit_knows_every_fact_and_keeps_the_honest_measurement(cli, tmp_path):
     plain = tercet.train(COMPANY, **QUICK)
     refit = tercet.train(COMPANY, out=tmp_path / "run", refit=True, **QUICK)
-    assert set(named(refit.run.graph, "train")) == set(tercet.read_triples(COMPANY))
+    assert set(named(refit.run.split, "train")) == set(tercet.read_triples(COMPANY))
     assert refit.summary()["before_refit"]["mrr"] == plain.evaluate()["mrr"]
-    held = named(plain.run.graph, "test")
+    held = named(plain.run.split, "test")
     assert refit.evaluate(triples=held)["embedding"]["mrr"] > plain.evaluate()["embedding"]["mrr"] + 0.05
     outcome = cli("evaluate", tmp_path / "run")
     assert outcome.status == 1
@@ -208,9 +208,9 @@ def test_bad_files_are_named(cli, tmp_path):
 @pytest.mark.parametrize("strategy", ["1vsall", "sampled", "kvsall", "negative"])
 def test_a_step_reads_nothing_back_from_the_device(strategy):
     """The meta device has shapes and no values, so any read of one fails."""
-    graph = random_graph(0, entities=40)
-    settings = choose_settings(TrainOptions(dim=4, strategy=strategy, negatives=2, batch_size=4), graph)
-    trainer = Trainer(graph, settings, torch.device("meta"))
+    split = random_split(0, entities=40).for_training()
+    settings = choose_settings(TrainOptions(dim=4, strategy=strategy, negatives=2, batch_size=4), split)
+    trainer = Trainer(split, settings, torch.device("meta"))
     totals = torch.zeros(2, device="meta")
     trainer._step(next(trainer.batches.epoch(np.random.default_rng(0), trainer.shards)), 0, totals)
     with pytest.raises(RuntimeError, match="meta"):

@@ -30,14 +30,14 @@ def test_a_new_relation_is_learnt_with_its_rules(company):
 
 
 def test_a_held_out_fact_that_is_added_stops_being_held_out(company):
-    fact = named(company.run.graph, "test")[0]
+    fact = named(company.run.split, "test")[0]
     updated = company.update([fact])
     assert updated.evaluate()["triples"] == company.evaluate()["triples"] - 1
     assert updated.score([fact])[["known", "held_out"]].to_numpy().tolist() == [[True, False]]
 
 
 def test_known_facts_change_nothing(company):
-    assert company.update(named(company.run.graph, "train")[:5]).evaluate() == company.evaluate()
+    assert company.update(named(company.run.split, "train")[:5]).evaluate() == company.evaluate()
 
 
 def test_the_command_leaves_the_old_run_as_it_was(cli, company_run, tmp_path):
@@ -54,7 +54,7 @@ def test_labels_name_the_old_entities(tmp_path):
     (tmp_path / "labels.csv").write_text("id,label\na,Ada\nb,Twin\nc,Twin\nr,knows\n")
     model = tercet.train([("a", "r", "b"), ("b", "r", "c")], labels=tmp_path / "labels.csv", dim=2, epochs=1)
     updated = model.update([("Ada", "knows", "d"), ("a", "r", "d")])
-    assert (updated.entities, named(updated.run.graph, "train")[2:]) == (["a", "b", "c", "d"], [("a", "r", "d")])
+    assert (updated.entities, named(updated.run.split, "train")[2:]) == (["a", "b", "c", "d"], [("a", "r", "d")])
     with pytest.raises(tercet.InputError, match="2 meanings"):
         model.update([("Twin", "r", "a")])
 
@@ -63,8 +63,8 @@ def test_labels_name_the_old_entities(tmp_path):
 def test_a_new_fact_does_not_give_a_held_out_one_away(mirror):
     pairs = [(f"p{a}", f"p{b}") for a, b in np.random.default_rng(0).integers(60, size=(300, 2)) if a < b]
     model = tercet.train([fact for a, b in pairs for fact in ((a, "r", b), (b, mirror, a))], dim=2, epochs=1)
-    test = named(model.run.graph, "test")
+    test = named(model.run.split, "test")
     head, _, tail = test[0]
     updated = model.update(test[:1])
-    assert set(named(updated.run.graph, "test")) == {fact for fact in test if set(fact[::2]) != {head, tail}}
-    assert len(updated.run.graph.train) == len(model.run.graph.train) + 2
+    assert set(named(updated.run.split, "test")) == {fact for fact in test if set(fact[::2]) != {head, tail}}
+    assert len(updated.run.graph.triples) == len(model.run.graph.triples) + 2

@@ -12,7 +12,7 @@ COLLEAGUES = "SELECT ?x { <gus_okafor> <leads> ?team . ?x <member_of> ?team . ?x
 
 
 def facts_of(model, split):
-    return {(model.entities[h], model.relations[r], model.entities[t]) for h, r, t in getattr(model.run.graph, split)}
+    return set(model.run.graph.named(model.run.split.triples(split)))
 
 
 def test_each_step_is_marked_by_whether_the_model_was_trained_on_it(company):

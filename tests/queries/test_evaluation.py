@@ -12,7 +12,7 @@ import pytest
 
 import tercet
 from tercet import InputError
-from tercet.graph.graph import no_triples
+from tercet.graph.graph import Facts
 from tercet.io.betae import open_folder, write_graph
 from tercet.links.queries.published import Alignment, read_cases
 from tercet.links.queries.shapes import SHAPES, generate
@@ -59,7 +59,7 @@ def as_betae(node, ids):
 
 @pytest.fixture(scope="module")
 def cases(company):
-    return generate(company.run.graph, "test", list(SHAPES), 4, 0)
+    return generate(company.run.split, "test", list(SHAPES), 4, 0)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def folder(company, cases, tmp_path):
     for name, value in pickles.items():
         (path / f"{name}.pkl.gz").write_bytes(gzip.compress(pickle.dumps(value)))
     for split in ("train", "valid", "test"):
-        rows = ((ids[h], 2 * r, ids[t]) for h, r, t in getattr(graph, split))
+        rows = ((ids[h], 2 * r, ids[t]) for h, r, t in company.run.split.triples(split))
         (path / f"{split}.txt").write_text("".join(f"{h}\t{r}\t{t}\n{t}\t{r + 1}\t{h}\n" for h, r, t in rows))
     return path
 
@@ -90,23 +90,23 @@ def folder(company, cases, tmp_path):
 @pytest.mark.parametrize("split", ["valid", "test"])
 def test_hard_answers_are_just_those_that_need_the_split(company, split):
     graph = company.run.graph
-    earlier = [*graph.train.tolist(), *(graph.valid.tolist() if split == "test" else [])]
-    cases = generate(graph, split, list(SHAPES), 5, 1)
+    earlier = [*graph.triples.tolist(), *(company.run.split.triples("valid").tolist() if split == "test" else [])]
+    cases = generate(company.run.split, split, list(SHAPES), 5, 1)
     assert Counter(case.shape for case in cases) == dict.fromkeys(SHAPES, 5)
     assert len({case.tree for case in cases}) == len(cases)
     for shape, tree, easy, hard in cases:
         assert outline(tree) == outline(SHAPES[shape])
         assert set(easy) == plain_answers(tree, earlier, len(graph.entities))
-        true = plain_answers(tree, earlier + getattr(graph, split).tolist(), len(graph.entities))
+        true = plain_answers(tree, earlier + company.run.split.triples(split).tolist(), len(graph.entities))
         assert set(hard) == true - set(easy) != set()
 
 
 def test_validation_queries_depend_on_the_seed_and_not_on_the_test_split(company):
-    def trees(graph, seed):
-        return [case.tree for case in generate(graph, "valid", ["2p", "pin"], 5, seed)]
+    def trees(split, seed):
+        return [case.tree for case in generate(split, "valid", ["2p", "pin"], 5, seed)]
 
-    graph = company.run.graph
-    assert trees(graph, 0) == trees(replace(graph, test=no_triples()), 0) != trees(graph, 1)
+    split = company.run.split
+    assert trees(split, 0) == trees(replace(split, test=Facts()), 0) != trees(split, 1)
 
 
 def test_metrics_are_those_of_the_scores_that_query_gives(company, cases):
@@ -133,7 +133,7 @@ def test_a_folder_gives_the_metrics_of_the_same_queries_generated(company, folde
 def test_a_folders_graph_is_written_by_name_without_inverses(company, folder, tmp_path):
     write_graph(folder, tmp_path / "graph")
     for split in ("train", "valid", "test"):
-        ids = getattr(company.run.graph, split)
+        ids = company.run.split.triples(split)
         facts = {(company.entities[h], company.relations[r], company.entities[t]) for h, r, t in ids}
         assert set(tercet.read_triples(tmp_path / "graph" / f"{split}.tsv")) == facts
     with pytest.raises(InputError, match="new or empty"):
@@ -160,7 +160,7 @@ def test_a_run_that_knows_held_out_facts_or_lacks_names_is_refused(company, fold
     graph = company.run.graph
     train, valid, test = (
         [(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in split]
-        for split in (graph.train, graph.valid, graph.test)
+        for split in map(company.run.split.triples, ("train", "valid", "test"))
     )
     for facts, cause in (
         (train + test[:2], "trained on 2 of the query set's held-out test facts"),

@@ -15,7 +15,7 @@ from tercet.links.queries.tree import And, Anything, Entity, Not, Or, Step
 def plain_atoms(model, head, relation):
     """One row of the default method's values, from the formula and public scores."""
     graph, size = model.run.graph, len(model.entities)
-    pairs = [(h, t)[:: -1 if relation % 2 else 1] for h, r, t in graph.train.tolist() if r == relation // 2]
+    pairs = [(h, t)[:: -1 if relation % 2 else 1] for h, r, t in graph.triples.tolist() if r == relation // 2]
     counts = [sum(h == entity for h, _ in pairs) for entity in range(size)]
     count, known = counts[head], [t for h, t in pairs if h == head]
     promise = count
@@ -38,7 +38,7 @@ def atom_table(atoms):
     for relation in range(len(table)):
         for heads, rows in atoms.rows(np.arange(known.entities), relation):
             table[relation, heads] = rows
-    for head, relation, tail in atoms.scorer.graph.train if atoms.trusts_known else ():
+    for head, relation, tail in atoms.scorer.graph.triples if atoms.trusts_known else ():
         table[2 * relation, head, tail] = table[2 * relation + 1, tail, head] = 1
     return table
 
@@ -71,7 +71,7 @@ def random_tree(rng, entities, depth):
 def test_default_atoms_match_their_formula(company):
     rng = np.random.default_rng(0)
     table = atom_table(CalibratedAtoms(company.scorer))
-    facts = company.run.graph.train[rng.integers(len(company.run.graph.train), size=10)].tolist()
+    facts = company.run.graph.triples[rng.integers(len(company.run.graph.triples), size=10)].tolist()
     keys = [(h, 2 * r) for h, r, _ in facts] + [(t, 2 * r + 1) for _, r, t in facts]
     for head, relation in keys + rng.integers(table.shape[1::-1], size=(10, 2)).tolist():
         np.testing.assert_allclose(table[relation, head], plain_atoms(company, head, relation), rtol=2e-3, atol=1e-8)
@@ -125,7 +125,7 @@ def test_the_papers_method_keeps_ten_substitutions_of_sigmoids(barely_trained):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_batch_gives_what_each_query_gives_alone(company, shape):
-    trees = [case.tree for case in generate(company.run.graph, "test", [shape], 6, 0)]
+    trees = [case.tree for case in generate(company.run.split, "test", [shape], 6, 0)]
     search = Search(CalibratedAtoms(company.scorer), 3)
     alone = np.concatenate([search([tree]).values for tree in trees])
     np.testing.assert_allclose(search(trees).values, alone, rtol=1e-3, atol=1e-7)

@@ -24,10 +24,10 @@ def inspect(
         data: A file of facts, a folder with train, valid and test files, or a data set's name.
         json: Print one JSON object.
     """
-    from tercet.io.inspection import inspect_graph, short_summary
-    from tercet.io.sources import read_graph
+    from tercet.io.inspection import inspect_split, short_summary
+    from tercet.io.sources import read_split
 
-    report = inspect_graph(read_graph(data, options))
+    report = inspect_split(read_split(data, options))
     if json:
         print_json(report)
         return

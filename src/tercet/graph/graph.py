@@ -1,68 +1,110 @@
-"""A knowledge graph as names and arrays of ids."""
+"""A graph as names and arrays of ids. Link tasks and node tasks read the same one."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
+from tercet.graph.arrays import distinct_rows, first_occurrences, no_triples, triple_keys
+from tercet.graph.attributes import Attribute
 
-def no_triples() -> np.ndarray:
-    return np.empty((0, 3), dtype=np.int32)
+Clock = Literal["date", "step"]
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """Parallel arrays, one entry for each fact. A triple occurs once, or with times once for each time."""
+
+    triples: np.ndarray = field(default_factory=no_triples)
+    """int32 (n, 3): head, relation and tail, as positions in a graph's lists of names."""
+    times: np.ndarray | None = None
+    """float64, finite: seconds since 1970 in UTC, or step numbers, as the graph's clock says."""
+    weights: np.ndarray | None = None
+    """float32, finite and not negative."""
+
+    def __len__(self) -> int:
+        return len(self.triples)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Facts":
+        times = None if self.times is None else self.times[chosen]
+        weights = None if self.weights is None else self.weights[chosen]
+        return Facts(self.triples[chosen], times, weights)
+
+    def distinct(self) -> "Facts":
+        """The first occurrence of each triple or, with times, of each event."""
+        if self.times is None:
+            return self[first_occurrences(triple_keys(self.triples))]
+        # Numbering triples and times is slow, so only the facts that share their time are compared.
+        ordered = np.sort(self.times)
+        suspects = np.flatnonzero(np.isin(self.times, ordered[1:][ordered[1:] == ordered[:-1]]))
+        triples = np.unique(triple_keys(self.triples[suspects]), return_inverse=True)[1]
+        moments = np.unique(self.times[suspects], return_inverse=True)[1]
+        kept = np.ones(len(self), bool)
+        kept[suspects] = False
+        kept[suspects[first_occurrences(triples * len(suspects) + moments)]] = True
+        return self[kept]
+
+    @staticmethod
+    def joined(*parts: "Facts") -> "Facts":
+        """End to end. Beside dated facts an undated one is earliest, and beside weighted ones the default is 1."""
+        triples = np.concatenate([part.triples for part in parts])
+        times = weights = None
+        if dated := [part.times for part in parts if part.times is not None]:
+            earliest = min((column.min() for column in dated if len(column)), default=0.0)
+            times = np.concatenate([_or_filled(part.times, len(part), earliest) for part in parts])
+        if any(part.weights is not None for part in parts):
+            weights = np.concatenate([_or_filled(part.weights, len(part), 1) for part in parts], dtype=np.float32)
+        return Facts(triples, times, weights)
+
+
+def _or_filled(column: np.ndarray | None, size: int, value: float) -> np.ndarray:
+    return np.full(size, value, np.float64) if column is None else column
+
+
+@dataclass(frozen=True, eq=False)
+class Kinds:
+    """Different sorts of thing, such as users and items, that never stand in for each other. Each entity has one."""
+
+    names: list[str]
+    of_entity: np.ndarray
+    """int32 positions in `names`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Each split is int32 (n, 3): distinct rows of head, relation and tail, as positions in the lists of names."""
+    """A plain edge list is a graph with one relation. An entity need not have a fact."""
 
     entities: list[str] = field(repr=False)
     relations: list[str] = field(repr=False)
-    train: np.ndarray
-    valid: np.ndarray = field(default_factory=no_triples)
-    test: np.ndarray = field(default_factory=no_triples)
+    facts: Facts = field(repr=False)
+    undirected: tuple[int, ...] = ()
+    """The relations whose facts hold both ways. `facts` has each such edge once, as it was written."""
+    clock: Clock | None = None
+    kinds: Kinds | None = field(default=None, repr=False)
+    attributes: dict[str, Attribute] = field(default_factory=dict, repr=False)
     labels: dict[str, str] = field(default_factory=dict, repr=False)
     """An entity's or relation's name -> its display label."""
     types: dict[str, list[str]] = field(default_factory=dict, repr=False)
-    """A type's name -> the names of its entities."""
-    reading: dict[str, Any] = field(default_factory=dict)
+    """A type's name -> the names of its entities. Unlike kinds, types overlap, and limit answers only on request."""
+    reading: dict[str, Any] = field(default_factory=dict, repr=False)
     """What was read and skipped, as JSON values: `files` has one account per file, `notes` a list of remarks."""
 
+    @cached_property
+    def triples(self) -> np.ndarray:
+        """All that the graph holds true."""
+        return self.stated_by(self.facts)
 
-def pair_keys(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
-    """One int64 per pair of ids, where `second` is below `size`."""
-    keys = first.astype(np.int64)
-    keys *= size
-    keys += second
-    return keys
+    def stated_by(self, facts: Facts) -> np.ndarray:
+        """The distinct triples that some facts over this graph's names state. An undirected edge states two."""
+        triples = facts.triples
+        if self.undirected:
+            both_ways = triples[np.isin(triples[:, 1], self.undirected)]
+            return distinct_rows(np.concatenate([triples, both_ways[:, ::-1]]))
+        return triples if facts.times is None else distinct_rows(triples)
 
+    def with_facts(self, facts: Facts) -> "Graph":
+        return replace(self, facts=facts)
 
-def triple_keys(ids: np.ndarray) -> np.ndarray:
-    """One int64 per row of (n, 3) ids, equal just where the rows are. Keys of different calls do not compare."""
-    heads, relations, tails = (int(column.max(initial=0)) + 1 for column in ids.T)
-    keys = pair_keys(ids[:, 0], ids[:, 2], tails)
-    if heads * tails * relations >= 2**63:
-        keys = np.unique(keys, return_inverse=True)[1]
-    keys *= relations
-    keys += ids[:, 1]
-    return keys
-
-
-def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """For each value, whether the sorted array holds it."""
-    if not len(ordered):
-        return np.zeros(len(values), dtype=bool)
-    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
-
-
-def distinct_rows(ids: np.ndarray) -> np.ndarray:
-    """The first occurrence of each row, in their order."""
-    keys = triple_keys(ids)
-    ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return ids
-    del ordered
-    # The stable sort that finds first occurrences is ten times as slow, so only the repeated rows get it.
-    drop = is_among(keys, repeated)
-    suspects = np.flatnonzero(drop)
-    drop[suspects[np.unique(keys[suspects], return_index=True)[1]]] = False
-    return ids[~drop]
+    def named(self, triples: np.ndarray) -> list[tuple[str, str, str]]:
+        return [(self.entities[h], self.relations[r], self.entities[t]) for h, r, t in triples.tolist()]

@@ -1,19 +1,36 @@
 """Facts as sorted integer codes, for looking up many at once."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tercet.errors import InputError
+from tercet.graph.arrays import is_among, run_starts, spread
 from tercet.graph.graph import Graph
+
+Ids = Any  # an id, or an array or tensor of them
 
 # A table of every (head, relation) is far quicker than searching, so it is built wherever it is small beside the facts.
 _MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT = 1 << 24, 4
 
 
-def reverse(relations: np.ndarray) -> np.ndarray:
+def reverse(relations: Ids) -> Ids:
     """The id of each directed relation's reciprocal. Relation r of the graph is 2r forwards and 2r + 1 backwards."""
     return relations ^ 1
+
+
+def directed_id(relations: Ids, backwards: np.ndarray | bool = False) -> Ids:
+    return 2 * relations + backwards
+
+
+def base_relation(directed: Ids) -> Ids:
+    """The graph's relation that each directed one reads."""
+    return directed // 2
+
+
+def is_backwards(directed: Ids) -> Ids:
+    return directed % 2
 
 
 def forwards(triples: np.ndarray) -> np.ndarray:
@@ -32,27 +49,6 @@ def both_directions(triples: np.ndarray) -> np.ndarray:
     return np.concatenate([directed, turned(directed)])
 
 
-def spread(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ranges laid end to end: for each of their elements, which range it is from, and its position."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) + (starts - (np.cumsum(counts) - counts))[owners]
-
-
-def run_starts(ordered: np.ndarray) -> np.ndarray:
-    """The positions in a sorted array at which a new value begins."""
-    changes = np.ones(len(ordered), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
-    return np.flatnonzero(changes)
-
-
-def find(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The position of each value in a sorted array, or -1."""
-    if not len(ordered):
-        return np.full(np.shape(values), -1)
-    positions = np.searchsorted(ordered, values).clip(max=len(ordered) - 1)
-    return np.where(ordered[positions] == values, positions, -1)
-
-
 class FactIndex:
     """Distinct facts in both directions, ordered by head, directed relation and tail."""
 
@@ -66,6 +62,11 @@ class FactIndex:
         codes.sort()
         self._codes = codes[run_starts(codes)]
         self.tails = (self._codes & ((1 << self._tail_bits) - 1)).astype(np.int32)
+
+    @staticmethod
+    def of(graph: Graph, triples: np.ndarray | None = None) -> "FactIndex":
+        """Of the graph's own triples, or of others over its names."""
+        return FactIndex(graph.triples if triples is None else triples, len(graph.entities), len(graph.relations))
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -89,7 +90,7 @@ class FactIndex:
         return questions, self.tails[positions]
 
     def contains(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        return find(self._codes, self._code(heads, relations, tails)) >= 0
+        return is_among(self._code(heads, relations, tails), self._codes)
 
     @cached_property
     def head_starts(self) -> np.ndarray:
@@ -133,4 +134,4 @@ def index_near(graph: Graph, entities: np.ndarray, *splits: np.ndarray) -> FactI
     named = np.zeros(len(graph.entities), bool)
     named[entities] = True
     nearby = np.concatenate([split[named[split[:, 0]] | named[split[:, 2]]] for split in splits])
-    return FactIndex(nearby, len(graph.entities), len(graph.relations))
+    return FactIndex.of(graph, nearby)

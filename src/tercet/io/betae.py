@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.graph import distinct_rows
+from tercet.graph.arrays import distinct_rows
 from tercet.io.datasets.pickles import load_pickle
 from tercet.io.tables.streams import text_blocks, unpacked_name
 

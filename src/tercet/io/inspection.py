@@ -6,12 +6,10 @@ from unicodedata import normalize
 
 import numpy as np
 
-from tercet.graph.graph import Graph, is_among, pair_keys, triple_keys
+from tercet.graph.arrays import is_among, occur_in
+from tercet.graph.mirrors import find_mirrors
+from tercet.graph.split import PARTS, Split
 
-MIRROR_SHARE = 0.8
-_FEWEST_MIRRORED = 3
-_SAMPLE_PER_RELATION = 2000
-_MAX_MATCHES = 20_000_000
 _SHOWN = 3
 _SHOWN_CHARACTERS = 80
 
@@ -19,33 +17,34 @@ _SHOWN_CHARACTERS = 80
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
     """What `data` holds, as `tercet inspect --json` prints it. The options are columns, encoding and labels."""
     from tercet.io.options import ReadOptions
-    from tercet.io.sources import read_graph
+    from tercet.io.sources import read_split
 
-    return inspect_graph(read_graph(data, ReadOptions(**options)))
+    return inspect_split(read_split(data, ReadOptions(**options)))
 
 
-def inspect_graph(graph: Graph) -> dict[str, Any]:
+def inspect_split(split: Split) -> dict[str, Any]:
     """JSON values; docs/files.md lists the keys."""
+    graph = split.graph
     files = graph.reading.get("files", [])
     skipped: dict[str, int] = {}
     for file in files:
         for cause, count in file["skipped"].items():
             skipped[cause] = skipped.get(cause, 0) + count
     trained = np.zeros(len(graph.entities), dtype=bool)
-    trained[graph.train[:, 0]] = trained[graph.train[:, 2]] = True
-    held_out = np.concatenate([graph.valid, graph.test])
+    trained[graph.triples[:, 0]] = trained[graph.triples[:, 2]] = True
+    held_out = np.concatenate([split.valid.triples, split.test.triples])
     held_entities = held_out[:, ::2]
     unseen = np.unique(held_entities[~trained[held_entities]])
-    sizes = np.bincount(graph.train[:, 1], minlength=len(graph.relations))
-    leaked = _occur_in(held_out, graph.train)
+    sizes = np.bincount(graph.triples[:, 1], minlength=len(graph.relations))
+    leaked = occur_in(held_out, graph.triples)
     notes = [f"{Path(file['path'] or 'data').name}: {note}" for file in files for note in file["notes"]]
     return {
         "files": files,
         "rows": sum(file["rows"] for file in files),
         "duplicates": sum(file["duplicates"] for file in files),
         "skipped": skipped,
-        "triples": len(graph.train) + len(held_out),
-        "splits": {"train": len(graph.train), "valid": len(graph.valid), "test": len(graph.test)},
+        "triples": len(graph.facts) + len(held_out),
+        "splits": {part: len(split.part(part)) for part in PARTS},
         "entities": len(graph.entities),
         "relations": len(graph.relations),
         "labels": len(graph.labels),
@@ -55,11 +54,11 @@ def inspect_graph(graph: Graph) -> dict[str, Any]:
         "unseen_examples": [graph.entities[entity] for entity in unseen[:_SHOWN]],
         "unseen_relations": int((sizes[np.unique(held_out[:, 1])] == 0).sum()),
         "triples_with_unseen_entities": int((~trained[held_entities]).any(axis=1).sum()),
-        "valid_in_train": int(leaked[: len(graph.valid)].sum()),
-        "test_in_train": int(leaked[len(graph.valid) :].sum()),
+        "valid_in_train": int(leaked[: len(split.valid)].sum()),
+        "test_in_train": int(leaked[len(split.valid) :].sum()),
         "mirrors": [
             {"relation": graph.relations[relation], "mirror": graph.relations[mirror], "share": round(share, 4)}
-            for relation, mirror, share in find_mirrors(graph.train, len(graph.entities))
+            for relation, mirror, share in find_mirrors(graph.triples, len(graph.entities))
         ],
         "look_alikes": _look_alikes(graph.relations) + _look_alikes(graph.entities),
         "notes": notes + graph.reading.get("notes", []),
@@ -80,49 +79,6 @@ def _look_alikes(names: list[str]) -> list[list[str]]:
     for at in np.flatnonzero(is_among(hashes, ordered[1:][ordered[1:] == ordered[:-1]])):
         groups.setdefault(look(names[at]), []).append(names[at])
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _occur_in(few: np.ndarray, many: np.ndarray) -> np.ndarray:
-    if not len(few):
-        return np.zeros(0, dtype=bool)
-    keys = triple_keys(np.concatenate([few, many]))
-    keys[len(few) :].sort()
-    return is_among(keys[: len(few)], keys[len(few) :])
-
-
-def find_mirrors(triples: np.ndarray, entities: int) -> list[tuple[int, int, float]]:
-    """(r, m, share) wherever at least MIRROR_SHARE of the facts (h, r, t) come with (t, m, h).
-
-    m is r itself for a symmetric relation. A large relation is judged by a seeded sample of its facts.
-    """
-    sizes = np.bincount(triples[:, 1])
-    chance = (_SAMPLE_PER_RELATION / np.maximum(sizes, 1)).astype(np.float32)
-    sample = triples[np.random.default_rng(0).random(len(triples), dtype=np.float32) < chance[triples[:, 1]]]
-    sample = sample[sample[:, 0] != sample[:, 2]]  # a loop mirrors itself, which says nothing
-    wanted = pair_keys(sample[:, 2], sample[:, 0], entities)
-    order = np.argsort(wanted)
-    sample, wanted = sample[order], wanted[order]
-
-    # A table of hashes rules out most facts at a fraction of the cost of sorting them all.
-    pairs = pair_keys(triples[:, 0], triples[:, 2], entities)
-    table = np.zeros(16 * len(wanted) + 1, dtype=bool)
-    table[wanted % len(table)] = True
-    near = np.flatnonzero(table[pairs % len(table)])
-    near = near[np.argsort(pairs[near])]
-    pairs = pairs[near]
-    start = np.searchsorted(pairs, wanted)
-    matches = np.searchsorted(pairs, wanted, side="right") - start
-    step = int(matches.sum()) // _MAX_MATCHES + 1  # few entities with very many relations between them
-    sample, start, matches = sample[::step], start[::step], matches[::step]
-
-    rows = np.repeat(start - (np.cumsum(matches) - matches), matches) + np.arange(matches.sum())
-    keys = pair_keys(np.repeat(sample[:, 1], matches), triples[near[rows], 1], len(sizes))
-    keys, counts = np.unique(keys, return_counts=True)
-    relation, mirror = np.divmod(keys, max(len(sizes), 1))
-    share = counts / np.bincount(sample[:, 1], minlength=len(sizes))[relation]
-    kept = np.flatnonzero((share >= MIRROR_SHARE) & (counts >= _FEWEST_MIRRORED))
-    kept = kept[np.argsort(-sizes[relation[kept]], kind="stable")]
-    return [(int(relation[at]), int(mirror[at]), float(share[at])) for at in kept]
 
 
 def short_summary(report: dict[str, Any]) -> str:

@@ -9,12 +9,14 @@ from unicodedata import is_normalized, normalize
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.graph import Graph, distinct_rows
+from tercet.graph.arrays import distinct_rows
+from tercet.graph.graph import Facts, Graph
+from tercet.graph.split import Split
 from tercet.io.datasets import catalogue
 from tercet.io.entities.labels import read_labels
 from tercet.io.facts import rdf
-from tercet.io.facts.triples import Triples, read_split
-from tercet.io.options import ReadOptions
+from tercet.io.facts.triples import Triples, read_part
+from tercet.io.options import FileOptions, ReadOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.streams import unpacked_name
 from tercet.io.tables.table import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, is_path
@@ -27,20 +29,25 @@ _SPLIT_OF = {
 _DATA_SUFFIXES = ("", ".txt", ".tsv", ".tab", ".csv", ".triples", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, *rdf.FORMATS)
 
 
-def read_graph(data: Any, options: ReadOptions | None = None) -> Graph:
+def read_split(data: Any, options: ReadOptions | None = None) -> Split:
     """A folder or a data set brings its own splits. From any other source, all facts go into `train`."""
     options = options or ReadOptions()
     sources, notes = _locate(data)
     splits = {}
     for split, source in sources.items():
         try:
-            splits[split] = read_split(source, options.columns, options.encoding, main=split == "train")
+            splits[split] = read_part(source, options.columns, options.encoding, main=split == "train")
         except NoRows:
             if split == "train":
                 raise
             notes.append(f"{source} holds no triples")
-    graph = _merged(splits, notes)
-    return graph if options.labels is None else _with_labels(graph, options)
+    merged = _merged(splits, notes)
+    return merged if options.labels is None else replace(merged, graph=_with_labels(merged.graph, options))
+
+
+def read_additions(source: Any, options: FileOptions, like: Graph) -> Graph:
+    """Further facts for a graph, read as its own were. The result has its own lists of names."""
+    return _merged({"train": read_part(source, options.columns, options.encoding, main=True)}, []).graph
 
 
 def split_files(folder: Path) -> tuple[dict[str, Path], list[Path]]:
@@ -83,7 +90,7 @@ def _locate(data: Any) -> tuple[dict[str, Any], list[str]]:
     return dict(files), [f"not read: {names}"] if others else []
 
 
-def _merged(splits: dict[str, Triples], notes: list[str]) -> Graph:
+def _merged(splits: dict[str, Triples], notes: list[str]) -> Split:
     parts = list(splits.values())
     entities, entity_ids, entity_twins = _union([part.entities for part in parts])
     relations, relation_ids, relation_twins = _union([part.relations for part in parts])
@@ -109,7 +116,10 @@ def _merged(splits: dict[str, Triples], notes: list[str]) -> Graph:
     # A type in a held-out file is a fact to predict, so only those of the training file are known.
     types = {kind: [twins.get(name, name) for name in names] for kind, names in splits["train"].types.items()}
     labels = {name: label for name, label in labels.items() if name in known}
-    return Graph(entities, relations, **ids, labels=labels, types=types, reading={"files": files, "notes": notes})
+    facts = {split: Facts(triples) for split, triples in ids.items()}
+    reading = {"files": files, "notes": notes}
+    graph = Graph(entities, relations, facts["train"], labels=labels, types=types, reading=reading)
+    return Split(graph, facts.get("valid", Facts()), facts.get("test", Facts()))
 
 
 def _union(lists: list[list[str]]) -> tuple[list[str], list[np.ndarray], dict[str, str]]:

@@ -1,29 +1,17 @@
 """How much work each recipe spends. Budgets count operations, never seconds, so that a seed fixes the result."""
 
-from tercet.graph.graph import Graph
-from tercet.links.embedding.recipes import Settings, rows_scored
+from tercet.graph.split import TrainingSplit
 from tercet.links.evidence.mining import MiningBudget
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend_fitting import FittingBudget
 from tercet.links.scoring.calibration import MOST_EXAMPLES
 
-_ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 _SCORES = 300_000_000  # that the default may work out for fitting the blend, and half as many again for calibration
 
 
-def epoch_work(settings: Settings, graph: Graph) -> float:
-    """In multiply-adds of one pass over the scores."""
-    return 2.0 * len(graph.train) * settings.dim * (rows_scored(settings, len(graph.entities)) + _ROW_WORK)
-
-
-def search_work(graph: Graph) -> float:
-    """For all trials of the best recipe."""
-    return min(3.2e10 * len(graph.train) ** 0.5, 1.7e13)
-
-
-def path_budgets(options: TrainOptions, graph: Graph) -> tuple[MiningBudget, FittingBudget, int]:
+def path_budgets(options: TrainOptions, split: TrainingSplit) -> tuple[MiningBudget, FittingBudget, int]:
     """For mining, for fitting the blend, and the number of facts to calibrate on."""
-    facts, entities = len(graph.train), len(graph.entities)
+    facts, entities = len(split.graph.triples), len(split.graph.entities)
     best = options.recipe == "best"
     effort = options.effort * (20 if best else 1)
     size = min(facts, 300_000)
@@ -37,6 +25,6 @@ def path_budgets(options: TrainOptions, graph: Graph) -> tuple[MiningBudget, Fit
         question_paths=round(min(200 * effort, 20_000)) + 1,
     )
     affordable = max(500, round(effort * _SCORES / (2 * entities)))
-    held = min(len(graph.valid), affordable, 20_000 if best else 6_000)
+    held = min(len(split.valid), affordable, 20_000 if best else 6_000)
     fitting = FittingBudget(facts=held, rivals=64 if best else 40, steps=(60 + held // 25) * (3 if best else 1))
     return mining, fitting, min(max(250, affordable // 4), MOST_EXAMPLES // (1 if best else 2))

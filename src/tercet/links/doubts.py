@@ -1,10 +1,9 @@
 """Judging known facts by models that never saw them."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from tercet.graph.graph import no_triples
+from tercet.graph.graph import Facts
+from tercet.graph.split import TrainingSplit
 from tercet.links.embedding.trained import Job
 from tercet.links.run import Run
 from tercet.links.scoring.calibration import plausibility
@@ -17,13 +16,15 @@ def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.nd
     An embedding remembers what it was trained on, so each fold is judged by a new one, trained on the other folds. The
     score is the mean of the tail's and the head's log share among the candidates that are not known answers.
     """
-    facts, settings = run.graph.train, run.embedding.members[0].repeated()
+    facts, settings = run.graph.triples, run.embedding.members[0].repeated()
     fold_of = np.random.default_rng([settings.seed, 8]).permutation(len(facts)) % folds
     scores, probabilities = np.full((2, len(facts)), np.nan)
     for fold in range(folds):
         judged = fold_of == fold
-        graph = replace(run.graph, train=facts[~judged], valid=no_triples(), test=no_triples())
-        scorer = Scorer(graph, job.train(f"fold {fold + 1} of {folds}", graph, settings).model, run.rules, run.blend)
+        graph = run.graph.with_facts(Facts(facts[~judged]))
+        scorer = Scorer(
+            graph, job.train(f"fold {fold + 1} of {folds}", TrainingSplit(graph), settings).model, run.rules, run.blend
+        )
         measured = plausibility(scorer, facts[judged])
         scores[judged] = measured.log_share_of_new.mean(0)
         if run.calibration is not None:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.graph import Graph, distinct_rows
+from tercet.graph.arrays import distinct_rows
+from tercet.graph.graph import Graph
 from tercet.graph.index import forwards, index_near
 from tercet.graph.names import Names
+from tercet.io.options import FileOptions
 
 if TYPE_CHECKING:
     from tercet.io.facts.triples import Rows
@@ -33,7 +35,7 @@ class Lookup:
         from tercet.io.facts.triples import read_rows
         from tercet.io.tables.table import is_path
 
-        rows = read_rows(source, blanks=blanks, **reading)
+        rows = read_rows(source, FileOptions(**reading), self.graph, blanks)
         ids, problems = self.resolve(rows, explained=1)
         for row, problem in problems.items():
             raise InputError(problem, source if is_path(source) else None, rows.lines[row])
@@ -56,10 +58,10 @@ class Lookup:
                 break
         return ids, problems
 
-    def false_triples(self, source: Any, encoding: str | None = None) -> np.ndarray:
+    def false_triples(self, source: Any, valid: np.ndarray, encoding: str | None = None) -> np.ndarray:
         """Distinct triples that the user says are false. One that the graph holds true is refused."""
         graph, triples = self.graph, distinct_rows(self.triples(source, encoding=encoding))
-        clashes = triples[index_near(graph, triples[:, 0], graph.train, graph.valid).contains(*forwards(triples).T)]
+        clashes = triples[index_near(graph, triples[:, 0], graph.triples, valid).contains(*forwards(triples).T)]
         if len(clashes):
             example = tuple(column[0] for column in self.columns(clashes[:1]).values())[:3]
             raise InputError(f"{len(clashes):,} of the false triples are facts of the graph, such as {example}")

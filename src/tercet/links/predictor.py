@@ -9,7 +9,8 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.graph.graph import distinct_rows
+from tercet.graph.arrays import distinct_rows
+from tercet.graph.holdouts import with_mirrors_lent
 from tercet.graph.index import FactIndex, forwards
 from tercet.io.options import FileOptions
 from tercet.links import completion, doubts
@@ -20,7 +21,6 @@ from tercet.links.lookup import BLANK, Lookup
 from tercet.links.run import SPLITS, Run, read_run, write_run
 from tercet.links.scoring import calibration, evaluation
 from tercet.links.shards import ALONE, Shards
-from tercet.links.splitting import with_mirrors_lent
 from tercet.runs.folder import PathLike, claim_run, open_run
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class LinkPredictor:
     def __repr__(self) -> str:
         graph, model = self.run.graph, self.scorer.model
         sizes = (
-            f"{len(graph.entities):,} entities, {len(graph.relations):,} relations, {len(graph.train):,} known facts"
+            f"{len(graph.entities):,} entities, {len(graph.relations):,} relations, {len(graph.triples):,} known facts"
         )
         return f"<LinkPredictor: {type(model).__name__} of width {model.entities.shape[1]}, {sizes}>"
 
@@ -143,7 +143,7 @@ class LinkPredictor:
 
         from tercet.io.facts.triples import read_rows
 
-        rows = read_rows(triples, **reading)
+        rows = read_rows(triples, FileOptions(**reading), self.run.graph)
         ids, problems = self.lookup.resolve(rows, _EXPLAINED_PROBLEMS)
         good = np.setdiff1d(np.arange(len(ids)), list(problems))
         features = calibration.plausibility(self.scorer, ids[good])
@@ -158,11 +158,14 @@ class LinkPredictor:
 
     def calibrated(self, false_facts: Any, encoding: str | None = None) -> "LinkPredictor":
         """The same model, with probabilities fitted on its validation facts against triples verified to be false."""
-        false = self.lookup.false_triples(false_facts, encoding)
-        scorer = replace(self.scorer, graph=with_mirrors_lent(self.run.graph))
-        fitted = calibration.calibrate(scorer, calibration.MOST_EXAMPLES, self.run.record["options"]["seed"], false)
+        false = self.lookup.false_triples(false_facts, self.run.split.triples("valid"), encoding)
+        lent = with_mirrors_lent(self.run.split.for_training())
+        scorer = replace(self.scorer, graph=lent.graph)
+        fitted = calibration.calibrate(
+            scorer, lent.valid.triples, calibration.MOST_EXAMPLES, self.run.record["options"]["seed"], false
+        )
         if fitted is None:
-            counts = f"{len(self.run.graph.valid):,} and {len(false):,}"
+            counts = f"{len(self.run.split.valid):,} and {len(false):,}"
             raise InputError(
                 f"calibration takes {calibration.FEWEST_EXAMPLES} validation and false triples, got {counts}"
             )
@@ -170,7 +173,7 @@ class LinkPredictor:
 
     def doubts(self, top: int | None = None, folds: int = 5, progress: bool = False) -> "pd.DataFrame":
         """Known facts from the most doubtful on, each judged without itself. This trains a model for each fold."""
-        facts = self.run.graph.train
+        facts = self.run.graph.triples
         _require_positive("top", 1 if top is None else top)
         if not 2 <= folds <= len(facts):
             raise InputError(f"folds must be from 2 to {len(facts):,} for this graph, got {folds}")
@@ -202,7 +205,7 @@ class LinkPredictor:
         if split not in SPLITS:
             raise InputError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
         ids = (
-            getattr(self.run.graph, split)
+            self.run.split.part(split).triples
             if triples is None
             else distinct_rows(self.lookup.triples(triples, **reading))
         )
@@ -213,7 +216,9 @@ class LinkPredictor:
                     f", as it was refit on all facts; before that, its {before['split']} MRR was {before['mrr']:.4f}"
                 )
             raise InputError(cause)
-        result = evaluation.evaluate(self.scorer, ids, self.run.embedding.last if last else None, shards)
+        result = evaluation.evaluate(
+            self.scorer, self.run.split.triples(*SPLITS), ids, self.run.embedding.last if last else None, shards
+        )
         return {"split": split if triples is None else None, **result}
 
     def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":
@@ -270,8 +275,7 @@ class LinkPredictor:
 
     @cached_property
     def _held_out(self) -> FactIndex:
-        graph = self.run.graph
-        return FactIndex(np.concatenate([graph.valid, graph.test]), len(graph.entities), len(graph.relations))
+        return FactIndex.of(self.run.graph, self.run.split.triples("valid", "test"))
 
     def _frame(self, triples: np.ndarray, scores: np.ndarray, probabilities: np.ndarray) -> "pd.DataFrame":
         import pandas as pd

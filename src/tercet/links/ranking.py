@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from tercet.errors import TercetError
-from tercet.graph.index import FactIndex, find
+from tercet.graph.arrays import find, run_starts
+from tercet.graph.index import FactIndex
+from tercet.graph.roles import Roles
 from tercet.links.shards import ALONE, Shards
 
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
@@ -33,7 +35,24 @@ def require_finite(scores: Tensor) -> Tensor:
     return scores
 
 
-class Contest:
+def relation_runs(relations: np.ndarray) -> list[tuple[int, slice]]:
+    """Each relation of a sorted array, with its positions."""
+    starts = run_starts(relations).tolist()
+    return list(zip(relations[starts].tolist(), map(slice, starts, [*starts[1:], len(relations)]), strict=False))
+
+
+def keep_to_kinds(
+    scores: Tensor, roles: Roles | None, relations: np.ndarray, columns: np.ndarray | slice = slice(None)
+) -> Tensor:
+    """Give −∞ to the entities of the wrong kind. The rows are sorted by relation."""
+    if roles is not None:
+        for relation, rows in relation_runs(relations):
+            penalty = np.where(roles.allow(relation, columns), np.float32(0), np.float32(-np.inf))
+            scores[rows] += torch.from_numpy(penalty).to(scores.device)
+    return scores
+
+
+class FilteredRanks:
     """Directed facts, each against its rivals: the entities that are not `true` tails of its head and relation.
 
     The facts must be among the true. Scores have a row for each fact or, given `rows`, fact i reads row rows[i]. They
@@ -82,6 +101,7 @@ class Contest:
         """Hides the true tails' scores for a while, and gives the facts' own as a column."""
         own = scores.new_zeros(len(self._rows))
         own[self._scored] = scores[self._rows[self._scored], self._tails]
+        own.clamp_(min=torch.finfo(own.dtype).min)  # a tail of the wrong kind must still compare with −∞
         hidden = scores[self._true]
         scores[self._true] = -torch.inf
         yield self._shards.sum_(own)[:, None]

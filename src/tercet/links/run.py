@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.graph import Graph
+from tercet.graph.graph import Facts, Graph
+from tercet.graph.split import Holdout, Split
 from tercet.links.embedding.checkpoints import remove_stale_checkpoints
 from tercet.links.embedding.recipes import Settings
 from tercet.links.embedding.trained import Embedding, Member
@@ -27,12 +28,16 @@ _RECORD = "record.json"
 class Run:
     """`record` holds JSON values: the options, what was read, and what was measured and chosen."""
 
-    graph: Graph
+    split: Split
     embedding: Embedding
     rules: Rules | None
     blend: Blend | None
     calibration: Calibration | None
     record: dict[str, Any]
+
+    @property
+    def graph(self) -> Graph:
+        return self.split.graph
 
     def scorer(self) -> Scorer:
         return Scorer(self.graph, self.embedding.model, self.rules, self.blend)
@@ -45,9 +50,9 @@ def write_run(run: Run, folder: RunFolder) -> None:
     if not (folder.path / MANIFEST).exists():
         folder.write_manifest()
     folder.write_json(_NAMES, {key: getattr(graph, key) for key in ("entities", "relations", "labels", "types")})
-    folder.write_arrays(_FACTS, {split: getattr(graph, split) for split in SPLITS})
-    for split in graph.reading.get("held_out_by_seed", []):
-        if len(held := getattr(graph, split)):
+    folder.write_arrays(_FACTS, {split: run.split.part(split).triples for split in SPLITS})
+    for split in run.split.holdout.parts if run.split.holdout else ():
+        if len(held := run.split.part(split).triples):
             names = ((graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in held.tolist())
             write_triples(folder.file(f"{split}.tsv"), names)
     weights = {"model": embedding.model.state_dict(), "last": embedding.last.state_dict()}
@@ -56,7 +61,14 @@ def write_run(run: Run, folder: RunFolder) -> None:
     rules, calibration = (None if part is None else vars(part) for part in (run.rules, run.calibration))
     folder.write_arrays(_PATHS, _flat({"rules": rules, "blend": blend, "calibration": calibration}))
     members = [asdict(member) for member in embedding.members]
-    folder.write_json(_RECORD, run.record | {"members": members, "reading": graph.reading})
+    folder.write_json(
+        _RECORD,
+        run.record
+        | {
+            "members": members,
+            "reading": graph.reading | ({"held_out_by_seed": run.split.holdout.parts} if run.split.holdout else {}),
+        },
+    )
     folder.write_manifest(complete=True, checkpoints={})
     remove_stale_checkpoints(folder)
 
@@ -68,7 +80,10 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         record = folder.read_json(_RECORD)
         members = [Member(Settings(**member["settings"]), member["history"]) for member in record.pop("members")]
     with folder.reading(_NAMES):
-        graph = Graph(**(folder.read_json(_NAMES) | folder.read_arrays(_FACTS)), reading=record.pop("reading"))
+        facts = {part: Facts(triples) for part, triples in folder.read_arrays(_FACTS).items()}
+        graph = Graph(**folder.read_json(_NAMES), facts=facts["train"], reading=record.pop("reading"))
+        parts = graph.reading.get("held_out_by_seed")
+        split = Split(graph, facts["valid"], facts["test"], parts and Holdout("seed", tuple(parts), 0.1))
     with folder.reading(_WEIGHTS) as path:
         # Mapped rather than read, so the last iterate costs nothing until it is used.
         weights = _nested(load_file(path, str(device)))
@@ -82,7 +97,7 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         blend = Blend(2 * len(graph.relations)).requires_grad_(False) if "blend" in paths else None
         if blend is not None:
             blend.load_state_dict({name: torch.from_numpy(array) for name, array in paths["blend"].items()})
-    return Run(graph, Embedding(model, last, weights["experience"], members), rules, blend, calibration, record)
+    return Run(split, Embedding(model, last, weights["experience"], members), rules, blend, calibration, record)
 
 
 def _flat(groups: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -7,9 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tercet.graph.graph import Graph, distinct_rows, no_triples
+from tercet.graph.arrays import distinct_rows
+from tercet.graph.graph import Facts, Graph
+from tercet.graph.holdouts import given_away
 from tercet.graph.index import FactIndex, forwards, index_near
+from tercet.graph.mirrors import mirror_families
 from tercet.graph.names import Names
+from tercet.graph.split import Split, TrainingSplit
 from tercet.io.facts.triples import Triples
 from tercet.links.budgets import path_budgets
 from tercet.links.embedding.memory import require_memory
@@ -22,7 +26,6 @@ from tercet.links.options import TrainOptions
 from tercet.links.run import Run
 from tercet.links.scoring.blend import Blend
 from tercet.links.scoring.calibration import Calibration
-from tercet.links.splitting import given_away
 
 _PASSES, _FEWEST_LESSONS = 3, 400  # over the new facts; and of new facts shown, counting repeats
 _REPLAYED = 0.6  # old facts for each lesson
@@ -34,7 +37,8 @@ _MOVED, _STILL = 10.0, 1000.0
 
 def update_run(run: Run, additions: Triples, job: Job) -> Run:
     """A new run. Old ids keep their meaning, and a held-out fact that is added, or given away, becomes known."""
-    graph, new = _extended(run.graph, additions)
+    split, new = _extended(run.split, additions)
+    graph = split.graph
     counts = {
         "facts": len(new),
         "already_known": len(additions) - len(new),
@@ -43,26 +47,27 @@ def update_run(run: Run, additions: Triples, job: Job) -> Run:
     }
     run = replace(run, record=run.record | {"updates": [*run.record.get("updates", []), counts]})
     if not len(new):
-        return replace(run, graph=graph)
+        return replace(run, split=split)
     rules, blend, calibration = run.rules, run.blend, run.calibration
     if counts["relations"]:
         if rules is not None:
             options = TrainOptions(**run.record["options"])
-            known = FactIndex(graph.train, len(graph.entities), len(graph.relations))
-            rules = mine_rules(graph.train, known, path_budgets(options, graph)[0], options.seed)
+            known = FactIndex(graph.triples, len(graph.entities), len(graph.relations))
+            rules = mine_rules(graph.triples, known, path_budgets(options, split.for_training())[0], options.seed)
         blend = None if blend is None else _widened(blend, 2 * counts["relations"])
         if calibration is not None:
             calibration = Calibration(calibration.weights, np.pad(calibration.offsets, (0, counts["relations"])))
-    return Run(graph, _continued(run, graph, new, job), rules, blend, calibration, run.record)
+    return Run(split, _continued(run, graph, new, job), rules, blend, calibration, run.record)
 
 
-def _extended(graph: Graph, additions: Triples) -> tuple[Graph, np.ndarray]:
+def _extended(split: Split, additions: Triples) -> tuple[Split, np.ndarray]:
     """The graph with the additions, and those of them that it did not know."""
 
     def merged(old: Names, added: list[str]) -> tuple[list[str], np.ndarray]:
         fresh = {name: at for at, name in enumerate((name for name in added if not old.matches(name)), len(old))}
         return [*old.names, *fresh], np.array([fresh[n] if n in fresh else old.id(n) for n in added], np.int32)
 
+    graph = split.graph
     lookup = Lookup(graph)
     entities, entity_ids = merged(lookup.entities, additions.entities)
     relations, relation_ids = merged(lookup.relations, additions.relations)
@@ -76,15 +81,18 @@ def _extended(graph: Graph, additions: Triples) -> tuple[Graph, np.ndarray]:
     def without(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
         return triples[~index_near(graph, triples[:, 0], others).contains(*forwards(triples).T)]
 
-    new = without(added, graph.train)
-    learnt = distinct_rows(np.concatenate([new, given_away(graph, new)]))
-    valid, test = without(graph.valid, learnt), without(graph.test, learnt)
-    return replace(graph, train=np.concatenate([graph.train, learnt]), valid=valid, test=test), new
+    new = without(added, graph.triples)
+    held = split.triples("valid", "test")
+    learnt = distinct_rows(
+        np.concatenate([new, held[given_away(held, new, mirror_families(graph)) & bool(split.holdout)]])
+    )
+    valid, test = Facts(without(split.valid.triples, learnt)), Facts(without(split.test.triples, learnt))
+    return replace(split, graph=graph.with_facts(Facts.joined(graph.facts, Facts(learnt))), valid=valid, test=test), new
 
 
 def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
     """One short epoch of the new facts, repeated, among a sample of old ones."""
-    old, embedding = run.graph.train, run.embedding
+    old, embedding = run.graph.triples, run.embedding
     member = embedding.members[0]
     settings = replace(
         member.repeated(), dim=embedding.model.entities.shape[1], ensemble_start=0, n3=member.history[-1]["n3"]
@@ -92,7 +100,7 @@ def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
     settings = replace(settings, ensemble="none" if settings.ensemble == "none" else "polynomial")
     passes = min(max(_PASSES, math.ceil(_FEWEST_LESSONS / len(new))), 10 * _PASSES)
     if settings.strategy == "kvsall":  # a key's label row needs all of its facts
-        lessons, settings = graph.train, replace(settings, epochs=max(_PASSES, settings.epochs // 10))
+        lessons, settings = graph.triples, replace(settings, epochs=max(_PASSES, settings.epochs // 10))
     else:
         rng = np.random.default_rng([settings.seed, 9, len(old)])
         count = max(round(_REPLAYED * passes * len(new)), min(passes * len(old), 16 * settings.batch_size))
@@ -100,7 +108,7 @@ def _continued(run: Run, graph: Graph, new: np.ndarray, job: Job) -> Embedding:
         lessons, settings = np.concatenate([np.tile(new, (passes, 1)), old[replayed]]), replace(settings, epochs=1)
 
     require_memory(graph, settings, job.device, 1)
-    trainer = Trainer(replace(graph, train=lessons, valid=no_triples(), test=no_triples()), settings, job.device)
+    trainer = Trainer(TrainingSplit(graph.with_facts(Facts(lessons))), settings, job.device)
     if settings.strategy != "kvsall":
         factor = _CAUTION * passes * len(old) / (len(lessons) - passes * len(new))
         trainer.objective.oversampling = Oversampling(len(run.graph.entities), math.log(factor))

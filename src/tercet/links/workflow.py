@@ -11,9 +11,10 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.graph.graph import Graph
-from tercet.io.inspection import inspect_graph, short_summary
-from tercet.io.sources import read_graph
+from tercet.graph.holdouts import HoldoutRule, hold_out, pooled, split_folds, with_mirrors_lent
+from tercet.graph.split import Split, TrainingSplit
+from tercet.io.inspection import inspect_split, short_summary
+from tercet.io.sources import read_split
 from tercet.links.budgets import path_budgets
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.memory import require_memory
@@ -32,7 +33,6 @@ from tercet.links.scoring.blend_fitting import fit_blend
 from tercet.links.scoring.calibration import calibrate
 from tercet.links.scoring.evaluation import evaluate
 from tercet.links.shards import Shards, join_job
-from tercet.links.splitting import hold_out, pool, split_folds, with_mirrors_lent
 from tercet.runs.folder import PathLike, RunFolder, claim_run, has_run, open_run
 
 
@@ -53,19 +53,24 @@ def train(
         job = Job(device, Progress(progress and shards.leads), shards)
         if out is not None and shards.from_leader(has_run(out, resume=resume) if shards.leads else False):
             chosen = _resumed_options(chosen, open_run(out, "links", unfinished=True))
-        graph = hold_out(read_graph(data, chosen), chosen)
-        false = None if chosen.false_facts is None else Lookup(graph).false_triples(chosen.false_facts, chosen.encoding)
-        require_memory(graph, choose_settings(chosen, graph), device, shards.count)
-        inspection = inspect_graph(graph)
+        split = hold_out(read_split(data, chosen), _holdout_rule(chosen))
+        graph = split.graph
+        false = (
+            None
+            if chosen.false_facts is None
+            else Lookup(graph).false_triples(chosen.false_facts, split.triples("valid"), chosen.encoding)
+        )
+        require_memory(graph, choose_settings(chosen, split.for_training()), device, shards.count)
+        inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
 
-        folder = None if out is None else stack.enter_context(_begin(out, resume, graph, chosen, shards))
+        folder = None if out is None else stack.enter_context(_begin(out, resume, split, chosen, shards))
         if folder is not None and folder.manifest["complete"]:
             job.progress.say("the run is already complete")
             run = read_run(folder, device)
         else:
             job = replace(job, checkpoints=None if folder is None else Checkpoints(folder, shards))
-            run = _learn(job, graph, chosen, false)
+            run = _learn(job, split, chosen, false)
             run = replace(run, record=run.record | {"inspection": inspection})
             if folder is not None and shards.leads:
                 write_run(run, folder)
@@ -80,10 +85,10 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
     if chosen.refit or chosen.false_facts:
         raise InputError("cross-validation keeps no model, so refit and false_facts do not apply")
     job, results = Job(choose_device(chosen.device), Progress(progress)), []
-    for fold, graph in enumerate(split_folds(read_graph(data, chosen), chosen, folds)):
+    for fold, split in enumerate(split_folds(read_split(data, chosen), _holdout_rule(chosen), folds)):
         job.progress.say(f"fold {fold + 1} of {folds}")
-        run = _learn(job, graph, chosen, None)
-        results.append(evaluate(run.scorer(), graph.test, run.embedding.last))
+        run = _learn(job, split, chosen, None)
+        results.append(evaluate(run.scorer(), split.triples(*SPLITS), split.test.triples, run.embedding.last))
         del results[-1]["by_relation"]
 
     def over_folds(how: Any, part: str | None = None) -> dict[str, float]:
@@ -94,28 +99,35 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
     return {**over_folds(np.mean), **parts, "standard_deviation": over_folds(np.std), "folds": results}
 
 
-def _learn(job: Job, graph: Graph, options: TrainOptions, false: np.ndarray | None) -> Run:
+def _holdout_rule(options: TrainOptions) -> HoldoutRule:
+    return HoldoutRule(
+        share=options.holdout, limit=options.holdout_limit, seed=options.seed, relations=options.holdout_relations
+    )
+
+
+def _learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None) -> Run:
     """Under torchrun, only the first process's run is whole."""
-    settings, shards = choose_settings(options, graph), job.shards
+    graph, training = split.graph, split.for_training()
+    settings, shards = choose_settings(options, training), job.shards
     record: dict[str, Any] = {"options": asdict(options)}
-    if options.recipe == "best" and len(graph.valid):
-        embedding, record["trials"] = search(job, graph, settings, options)
+    if options.recipe == "best" and len(split.valid):
+        embedding, record["trials"] = search(job, training, settings, options)
     else:
-        embedding = job.train("training", graph, settings)
-    if len(graph.valid):
-        validator = Validator(graph, options.seed, shards)
+        embedding = job.train("training", training, settings)
+    if len(split.valid):
+        validator = Validator(training, options.seed, shards, split.triples("test"))
         record["validation"] = {
             "triples": len(validator.triples),
             "candidates": validator.candidates,
             "last_iterate": metrics(validator.ranks(embedding.last)),
             "ensemble": metrics(validator.ranks(embedding.model)),
         }
-    run = Run(graph, embedding.collected(shards, len(graph.entities)), None, None, None, record)
+    run = Run(split, embedding.collected(shards, len(graph.entities)), None, None, None, record)
     refitted = None
-    if options.refit and len(graph.valid) + len(graph.test):
-        pooled, members = pool(graph), enumerate(embedding.members, 1)
-        parts = [job.train(f"refit_{number}", pooled, member.repeated()) for number, member in members]
-        refitted = pooled, Embedding.joined(parts).collected(shards, len(graph.entities))
+    if options.refit and len(split.valid) + len(split.test):
+        whole, members = pooled(split), enumerate(embedding.members, 1)
+        parts = [job.train(f"refit_{number}", TrainingSplit(whole), member.repeated()) for number, member in members]
+        refitted = Split(whole), Embedding.joined(parts).collected(shards, len(graph.entities))
     if not shards.leads:
         return run
 
@@ -123,38 +135,42 @@ def _learn(job: Job, graph: Graph, options: TrainOptions, false: np.ndarray | No
     if refitted is None:
         return run
     # The holdouts are about to become known facts, so this is the last honest measurement.
-    split = "test" if len(graph.test) else "valid"
-    measured = {"split": split, **evaluate(run.scorer(), getattr(graph, split), run.embedding.last)}
+    part = "test" if len(split.test) else "valid"
+    measured = {
+        "split": part,
+        **evaluate(run.scorer(), split.triples(*SPLITS), split.part(part).triples, run.embedding.last),
+    }
     record = run.record | {"before_refit": measured, "history_before_refit": embedding.members[0].history}
-    return replace(run, graph=refitted[0], embedding=refitted[1], record=record)
+    return replace(run, split=refitted[0], embedding=refitted[1], record=record)
 
 
 def _with_evidence(run: Run, options: TrainOptions, false: np.ndarray | None, progress: Progress) -> Run:
     """The run with its rules, blend and calibration."""
-    mining, fitting, calibration_facts = path_budgets(options, run.graph)
+    mining, fitting, calibration_facts = path_budgets(options, run.split.for_training())
     scorer = run.scorer()
     if options.paths and options.recipe != "paper":
-        scorer.rules = mine_rules(run.graph.train, scorer.known, mining, options.seed)
-    if (lent := with_mirrors_lent(run.graph)) is not run.graph:
-        scorer = replace(scorer, graph=lent)
+        scorer.rules = mine_rules(run.graph.triples, scorer.known, mining, options.seed)
+    lent = with_mirrors_lent(run.split.for_training())
+    if lent.graph is not run.graph:
+        scorer = replace(scorer, graph=lent.graph)
     if scorer.rules is not None:
-        scorer.blend = fit_blend(scorer, fitting, options.seed)
+        scorer.blend = fit_blend(scorer, lent.valid.triples, fitting, options.seed)
         use = "blended with the embedding" if scorer.blend else "for explanations only: validation supports no blend"
         progress.say(f"{len(scorer.rules):,} rules, {use}")
-    calibration = calibrate(scorer, calibration_facts, options.seed, false)
+    calibration = calibrate(scorer, lent.valid.triples, calibration_facts, options.seed, false)
     if calibration is None:
         progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
     return replace(run, rules=scorer.rules, blend=scorer.blend, calibration=calibration)
 
 
 @contextmanager
-def _begin(out: PathLike, resume: bool, graph: Graph, options: TrainOptions, shards: Shards) -> Iterator[RunFolder]:
+def _begin(out: PathLike, resume: bool, split: Split, options: TrainOptions, shards: Shards) -> Iterator[RunFolder]:
     """The run's folder, which the first process holds the lock on."""
     with ExitStack() as stack:
         manifest: dict[str, Any] = {}
         if shards.leads:
             folder = stack.enter_context(claim_run(out, "links", resume=resume))
-            fingerprint = _fingerprint(graph)
+            fingerprint = _fingerprint(split)
             if "data" not in folder.manifest:
                 folder.write_manifest(options=asdict(options), data=fingerprint)
             elif folder.manifest["data"] != fingerprint:
@@ -180,9 +196,9 @@ def _resumed_options(given: TrainOptions, folder: RunFolder) -> TrainOptions:
     return saved
 
 
-def _fingerprint(graph: Graph) -> str:
-    sizes = [len(getattr(graph, split)) for split in SPLITS]
+def _fingerprint(split: Split) -> str:
+    graph, sizes = split.graph, [len(split.part(part)) for part in SPLITS]
     digest = hashlib.sha256(json.dumps([graph.entities, graph.relations, sizes]).encode())
-    for split in SPLITS:
-        digest.update(np.ascontiguousarray(getattr(graph, split), np.int32).data)
+    for part in SPLITS:
+        digest.update(np.ascontiguousarray(split.part(part).triples, np.int32).data)
     return digest.hexdigest()

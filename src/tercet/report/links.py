@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tercet.graph.arrays import sample_rows
 from tercet.io.inspection import short_summary
 from tercet.io.writing.results import records
-from tercet.links.embedding.validation import sample_rows
 from tercet.links.predictor import LinkPredictor
 from tercet.links.ranking import METRICS
 from tercet.links.scoring.calibration import corrupt, plausibility
@@ -19,10 +19,14 @@ _SAMPLES = 12
 
 def sections(model: LinkPredictor) -> dict[str, list[str]]:
     summary, graph = model.summary(), model.run.graph
-    split = "test" if len(graph.test) else "valid"
-    held = sample_rows(getattr(graph, split), max(200, _SCORES // (2 * len(graph.entities))), 0)
+    split = "test" if len(model.run.split.test) else "valid"
+    held = sample_rows(model.run.split.part(split).triples, max(200, _SCORES // (2 * len(graph.entities))), 0)
     result = model.evaluate(triples=_named(model, held), last=True) if len(held) else summary.get("before_refit")
-    scope = f"{split} facts of {len(getattr(graph, split)):,}" if len(held) else "held-out facts, before the refit"
+    scope = (
+        f"{split} facts of {len(model.run.split.part(split).triples):,}"
+        if len(held)
+        else "held-out facts, before the refit"
+    )
     if len(held) and split == "valid":
         scope += ". The blend and the probabilities were fitted on these, so the figures are optimistic"
     updates = [page.paragraph("Added since:"), page.table(summary["updates"])] if "updates" in summary else []
@@ -32,7 +36,7 @@ def sections(model: LinkPredictor) -> dict[str, list[str]]:
         "Accuracy": _accuracy(model, result, scope) if result else [page.paragraph("No facts are held out.")],
         "Calibration": _calibration(model, held[:1000], split),
         "Map of the entities": _map(model),
-        "Sample predictions": _samples(model, held if len(held) else graph.train),
+        "Sample predictions": _samples(model, held if len(held) else graph.triples),
     }
 
 
@@ -74,7 +78,9 @@ def _calibration(model: LinkPredictor, true: np.ndarray, split: str) -> list[str
         return [page.paragraph("The graph is too small to calibrate, so there are no probabilities.")]
     if not len(true):
         return [page.paragraph("The run knows all of its facts, so none are left to check its probabilities on.")]
-    triples = np.concatenate([true, corrupt(model.scorer, true, np.random.default_rng(0))])
+    triples = np.concatenate(
+        [true, corrupt(model.scorer, model.run.split.triples("valid"), true, np.random.default_rng(0))]
+    )
     probabilities = model.run.calibration.probability(plausibility(model.scorer, triples), triples)
     scope = f"On {len(true):,} {split} facts and {len(triples) - len(true):,} copies with the head or tail swapped."
     if model.run.record["options"]["false_facts"]:

@@ -143,7 +143,7 @@ def _prepare(name: str, downloads: list[Path], ready: Path) -> None:
 
 
 def _prepare_graph(downloads: list[Path], ready: Path) -> dict[str, int]:
-    from tercet.io.sources import read_graph
+    from tercet.io.sources import read_split
     from tercet.io.tables.streams import check_unpacked_size
 
     ready.mkdir()
@@ -159,7 +159,7 @@ def _prepare_graph(downloads: list[Path], ready: Path) -> dict[str, int]:
                 if member.isfile() and file in _TEXT_FILES and (content := archive.extractfile(member)):
                     with (ready / file).open("wb") as copy:
                         shutil.copyfileobj(content, copy)
-    graph = read_graph(ready)
+    graph = read_split(ready).graph
     # Published sizes count the lines of a text file, and the distinct statements of an ontology.
     size = "triples" if downloads[0].suffix == ".owl" else "rows"
     splits = {file["split"]: file[size] for file in graph.reading["files"]}

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.errors import InputError
-from tercet.graph.graph import distinct_rows
+from tercet.graph.arrays import distinct_rows
+from tercet.graph.graph import Graph
 from tercet.io.facts import rdf
 from tercet.io.facts.roles import ROLES, doubt_first_row, find_columns, is_fact, is_header
-from tercet.io.options import Columns, three_columns
+from tercet.io.options import Columns, FileOptions, three_columns
 from tercet.io.tables.frames import python_column
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.table import Table, is_frame, is_path, read_table
@@ -72,10 +73,10 @@ def read_triples(source: Any, columns: Columns = None, encoding: str | None = No
     columns: the head, relation and tail columns, as header names or positions from 0.
     encoding: that of a text file which is not UTF-8.
     """
-    return read_split(source, columns, encoding, main=True)
+    return read_part(source, columns, encoding, main=True)
 
 
-def read_split(source: Any, columns: Columns, encoding: str | None, *, main: bool) -> Triples:
+def read_part(source: Any, columns: Columns, encoding: str | None, *, main: bool) -> Triples:
     """As `read_triples`. Only a `main` file is large enough to show whether its first row is out of place."""
     table, positions, described = _read_source(source, columns, encoding)
     texts = _names(table, positions, blanks=False)
@@ -101,9 +102,10 @@ def read_split(source: Any, columns: Columns, encoding: str | None, *, main: boo
     return Triples(entities.to_pylist(), relations.to_pylist(), ids, reading, described.labels, described.types)
 
 
-def read_rows(source: Any, columns: Columns = None, encoding: str | None = None, blanks: bool = False) -> Rows:
+def read_rows(source: Any, options: FileOptions | None = None, like: Graph | None = None, blanks: bool = False) -> Rows:
     """Every row, for files to score or to answer. With `blanks`, a cell that is empty or `?` gives None."""
-    table, positions, _ = _read_source(source, columns, encoding, pad=blanks)
+    options = options or FileOptions()
+    table, positions, _ = _read_source(source, options.columns, options.encoding, pad=blanks)
     heads, relations, tails = (column.to_pylist() for column in _names(table, positions, blanks))
     return Rows(heads, relations, tails, [None] * len(table) if table.lines is None else table.lines.tolist())
 

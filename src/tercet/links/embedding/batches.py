@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import FactIndex, both_directions, forwards, reverse, run_starts
+from tercet.graph.arrays import run_starts
+from tercet.graph.index import FactIndex, both_directions, forwards, reverse
 from tercet.links.shards import Shards
 
 

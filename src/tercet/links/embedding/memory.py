@@ -20,11 +20,11 @@ def require_memory(graph: Graph, settings: Settings, device: torch.device, proce
         model = MODELS[settings.model](len(graph.entities) // processes, 2 * len(graph.relations), settings.dim)
     copies = 1 + (2 if settings.optimizer == "adam" else 1) + (settings.ensemble != "none") + settings.stops_early
     tables = copies * sum(weight.numel() for weight in model.parameters())
-    questions, rows = 2 * min(settings.batch_size, len(graph.train)), rows_scored(settings, len(graph.entities))
+    questions, rows = 2 * min(settings.batch_size, len(graph.triples)), rows_scored(settings, len(graph.entities))
     scores = 0 if settings.strategy == "kvsall" and device.type == "cpu" else 3 * questions * rows // processes
     step = scores + 4 * rows * settings.dim + 6 * questions * (model.relations.shape[1] + settings.dim)
     gathered = 2 * len(graph.entities) * settings.dim * (processes > 1)  # by the first process, to write the run
-    needed = _FLOAT * max(tables + step, gathered) + _BYTES_PER_FACT * len(graph.train) * (device.type == "cpu")
+    needed = _FLOAT * max(tables + step, gathered) + _BYTES_PER_FACT * len(graph.triples) * (device.type == "cpu")
     if needed > (available := _available(device)):
         advice = "lower --dim, or share the table among machines with torchrun"
         if gathered > tables + step:

@@ -5,12 +5,16 @@ from dataclasses import dataclass, fields, replace
 
 from tercet.errors import InputError
 from tercet.graph.graph import Graph
+from tercet.graph.split import TrainingSplit
 from tercet.links.options import ModelName, Optimizer, Schedule, Strategy, TrainOptions
 
 _PAPER_EPOCHS, _PAPER_AVERAGED_SHARE = 250, 0.2
 _FACTS_SEEN = 4_000_000  # the default's budget: epochs × facts
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
-_LOWEST_N3, _HIGHEST_N3, _BEST_TIMIDITY = 0.006, 0.12, 0.22
+_LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
+_ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
+# These give a graph of thousands of facts all of its trials, and one of 300,000 about ten processor minutes.
+_SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 1.7e13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +43,11 @@ class Settings:
     trigger: float
 
 
-def choose_settings(options: TrainOptions, graph: Graph) -> Settings:
+def choose_settings(options: TrainOptions, split: TrainingSplit) -> Settings:
     """The recipe's settings for this graph, overridden by each option that the user set."""
-    if options.ensemble == "triggered" and not len(graph.valid):
+    if options.ensemble == "triggered" and not len(split.valid):
         raise InputError("the triggered ensemble needs validation facts, and there are none")
-    recipe = _paper(options) if options.recipe == "paper" else _default(options, graph)
+    recipe = _paper(options) if options.recipe == "paper" else _default(options, split.graph)
     given = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
@@ -76,7 +80,7 @@ def _paper(options: TrainOptions) -> Settings:
 
 
 def _default(options: TrainOptions, graph: Graph) -> Settings:
-    entities, facts = len(graph.entities), len(graph.train)
+    entities, facts = len(graph.entities), len(graph.triples)
     density = facts / entities
     sparse = density < 5
     batch_size = options.batch_size or min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
@@ -113,9 +117,19 @@ def rows_scored(settings: Settings, entities: int) -> int:
     return min(entities, 2 * settings.batch_size + settings.negatives) if sampled else entities
 
 
-def steered_n3(n3: float, timidity: float) -> float:
-    """The penalty's next weight. Validation MRR peaked near the same timidity on every graph tried."""
-    factor = min(max(math.exp(-4 * max(timidity - _BEST_TIMIDITY, -1)), 1 / 1.3), 1.3)
+def epoch_work(settings: Settings, graph: Graph) -> float:
+    """In multiply-adds of one pass over the scores."""
+    return 2.0 * len(graph.triples) * settings.dim * (rows_scored(settings, len(graph.entities)) + _ROW_WORK)
+
+
+def search_work(graph: Graph) -> float:
+    """For all trials of the best recipe."""
+    return min(_SEARCH_WORK_PER_ROOT_FACT * len(graph.triples) ** 0.5, _MOST_SEARCH_WORK)
+
+
+def steered_n3(n3: float, underconfidence: float) -> float:
+    """The penalty's next weight. Validation MRR peaked near the same underconfidence on every graph tried."""
+    factor = min(max(math.exp(-4 * max(underconfidence - _BEST_UNDERCONFIDENCE, -1)), 1 / 1.3), 1.3)
     return min(max(n3 * factor, _LOWEST_N3), _HIGHEST_N3)
 
 

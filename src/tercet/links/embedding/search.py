@@ -4,9 +4,8 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
-from tercet.graph.graph import Graph
-from tercet.links.budgets import epoch_work, search_work
-from tercet.links.embedding.recipes import Settings
+from tercet.graph.split import TrainingSplit
+from tercet.links.embedding.recipes import Settings, epoch_work, search_work
 from tercet.links.embedding.trained import Embedding, Job, join_models
 from tercet.links.embedding.validation import Validator
 from tercet.links.options import TrainOptions
@@ -20,19 +19,22 @@ _VARIATIONS = (
     ("rate", 2),
 )
 _MOST_TRIALS = _MOST_JOINED = 8
+_CLEARLY_WORSE = 0.98
 
 
-def search(job: Job, graph: Graph, settings: Settings, options: TrainOptions) -> tuple[Embedding, list[dict[str, Any]]]:
+def search(
+    job: Job, split: TrainingSplit, settings: Settings, options: TrainOptions
+) -> tuple[Embedding, list[dict[str, Any]]]:
     """The joined embedding, and an account of each trial."""
-    validator = Validator(graph, settings.seed, job.shards)
+    validator = Validator(split, settings.seed, job.shards)
     variations = cycle([pair for pair in _VARIATIONS if getattr(options, pair[0]) is None] or [("rate", 1)])
     trials: list[Embedding] = []
     scores: list[float] = []
-    left = options.effort * search_work(graph)
+    left = options.effort * search_work(split.graph)
     while len(trials) < _MOST_TRIALS * max(1, options.effort):
-        trials.append(job.train(f"trial_{len(trials) + 1}", graph, settings))
-        scores.append(validator.check(trials[-1].model)["blind_mrr"])
-        spent = len(trials[-1].members[0].history) * epoch_work(settings, graph)
+        trials.append(job.train(f"trial_{len(trials) + 1}", split, settings))
+        scores.append(validator.check(trials[-1].model)["mrr"])
+        spent = len(trials[-1].members[0].history) * epoch_work(settings, split.graph)
         if (left := left - spent) < spent:
             break
         leader = trials[scores.index(max(scores))].members[0]
@@ -46,14 +48,14 @@ def search(job: Job, graph: Graph, settings: Settings, options: TrainOptions) ->
     # Averaging rarely hurts, and a small validation set is noisy: a trial stays out only if it clearly does harm.
     chosen, *others = sorted(range(len(trials)), key=lambda trial: -scores[trial])
     kept, best = [chosen], scores[chosen]
-    for trial in others if trials[0].model.joinable else []:
-        if len(kept) < _MOST_JOINED:
+    for trial in others:
+        if trials[0].model.joinable and len(kept) < _MOST_JOINED:
             joined = join_models(settings.model, [trials[member].model for member in (*kept, trial)])
-            if (score := validator.check(joined)["blind_mrr"]) > best * 0.98:
+            if (score := validator.check(joined)["mrr"]) > best * _CLEARLY_WORSE:
                 kept, best = [*kept, trial], max(best, score)
     accounts = [
         {name: getattr(trial.members[0].settings, name) for name, _ in _VARIATIONS}
-        | {"blind_mrr": scores[number], "joined": number in kept}
+        | {"mrr": scores[number], "joined": number in kept}
         for number, trial in enumerate(trials)
     ]
     return Embedding.joined([trials[trial] for trial in kept]), accounts

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.graph.graph import Graph
+from tercet.graph.split import TrainingSplit
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.memory import require_memory
 from tercet.links.embedding.progress import Progress
@@ -88,10 +88,10 @@ class Job:
     shards: Shards = ALONE
     checkpoints: Checkpoints | None = None
 
-    def train(self, stage: str, graph: Graph, settings: Settings) -> Embedding:
+    def train(self, stage: str, split: TrainingSplit, settings: Settings) -> Embedding:
         """Train to the end, from the stage's checkpoint if it has one."""
-        require_memory(graph, settings, self.device, self.shards.count)
-        trainer = Trainer(graph, settings, self.device, self.shards)
+        require_memory(split.graph, settings, self.device, self.shards.count)
+        trainer = Trainer(split, settings, self.device, self.shards)
         if self.checkpoints is not None:
             self.checkpoints.restore(stage, trainer)
         with self.progress.follow(stage.replace("_", " "), trainer) as on_step:

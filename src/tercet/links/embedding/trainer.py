@@ -11,6 +11,7 @@ from torch import Tensor
 from tercet.errors import TercetError
 from tercet.graph.graph import Graph
 from tercet.graph.index import index_near
+from tercet.graph.split import TrainingSplit
 from tercet.links.embedding.batches import Batch, FactBatches, KeyBatches
 from tercet.links.embedding.objective import Objective
 from tercet.links.embedding.optimizer import RowOptimizer
@@ -20,24 +21,26 @@ from tercet.links.models import MODELS, Model, with_weights
 from tercet.links.ranking import metrics
 from tercet.links.shards import ALONE, Shards
 from tercet.optim.ensemble import ParameterEnsemble
+from tercet.seeds import stream
 
 _MEASURE_EVERY = 16  # steps between those whose loss is worked out
 _START_BLOCK = 1 << 14  # rows drawn from one seed, so that the start does not depend on the number of processes
 _LEAST_GAIN = 0.002  # of validation MRR, as a share, over the last third of training
 _NEAR_BEST = 0.98  # later epochs are preferred within the noise of a validation sample
-_STILL_WAKING = 1.0  # a model this timid has not left its tiny start, and may be on a plateau before it learns
+_STILL_WAKING = 1.0  # a model this underconfident has not left its tiny start, and may be on a plateau before it learns
 _FEWEST_STEPS = 400
 
 
 class Trainer:
     """Epoch by epoch. Each epoch draws from its own seed, so the tensors and `history` are all that a resume needs."""
 
-    def __init__(self, graph: Graph, settings: Settings, device: torch.device, shards: Shards = ALONE) -> None:
+    def __init__(self, split: TrainingSplit, settings: Settings, device: torch.device, shards: Shards = ALONE) -> None:
+        graph = split.graph
         self.settings, self.shards, self.entities = settings, shards, len(graph.entities)
         self.model = _starting_model(graph, settings, shards).to(device)
         self.history: list[dict[str, Any]] = []
-        self.validator = Validator(graph, settings.seed, shards) if len(graph.valid) else None
-        self.batches = _batches(graph, graph.train, settings)
+        self.validator = Validator(split, settings.seed, shards) if len(split.valid) else None
+        self.batches = _batches(graph, graph.triples, settings)
         self._valid_batches = None
         if settings.ensemble == "triggered" and self.validator is not None:
             self._valid_batches = _batches(graph, self.validator.triples, settings)
@@ -48,7 +51,7 @@ class Trainer:
         self._snapshots = 1
         if settings.ensemble == "polynomial":
             # A snapshot passes over the whole table, so there are fewer where an epoch touches each row less often.
-            self._snapshots = min(4, len(self.batches), max(1, len(graph.train) // self.entities))
+            self._snapshots = min(4, len(self.batches), max(1, len(graph.triples) // self.entities))
         self.ensemble = ParameterEnsemble(
             self.model,
             start=settings.ensemble_start * self._snapshots,
@@ -60,7 +63,7 @@ class Trainer:
         self.kept: dict[str, Tensor] = {}
         if settings.stops_early and self.validator is not None:
             self.kept = {name: torch.zeros_like(weight) for name, weight in self.model.state_dict().items()}
-        self._check_every = self._epochs_between_checks(len(graph.train))
+        self._check_every = self._epochs_between_checks(len(graph.triples))
 
     @property
     def finished(self) -> bool:
@@ -87,10 +90,11 @@ class Trainer:
             self.ensemble.update(train_loss=entry["loss"], valid_loss=entry.get("valid_loss"))
         if self.validator is not None and (epoch % self._check_every == 0 or epoch == self.settings.epochs):
             entry |= self.validator.check(self._averaged())
-            best = max((earlier.get("blind_mrr", 0) for earlier in self.history), default=0)
-            entry["kept"] = not self.kept or entry["blind_mrr"] >= _NEAR_BEST * best
-            for name, tensor in self.ensemble.tensors().items() if self.kept and entry["kept"] else ():
-                self.kept[name].copy_(tensor)
+            best = max((earlier.get("mrr", 0) for earlier in self.history), default=0)
+            entry["kept"] = not self.kept or entry["mrr"] >= _NEAR_BEST * best
+            if self.kept and entry["kept"]:
+                for name, tensor in self.ensemble.tensors().items():
+                    self.kept[name].copy_(tensor)
             differs = self.ensemble.members > 0
             entry["last_mrr"] = metrics(self.validator.ranks(self.model))["mrr"] if differs else entry["mrr"]
         self.history.append(entry)
@@ -127,9 +131,9 @@ class Trainer:
 
     def _mean_loss(self, totals: Tensor, epoch: int) -> float:
         # Not every step's loss is measured, so the weights are checked too.
-        totals[0] += 0 * sum(weight.detach().sum() for weight in self.model.parameters())
-        loss, questions = self.shards.sum_(totals).tolist()
-        if not math.isfinite(loss):
+        weights = torch.stack([weight.detach().sum() for weight in self.model.parameters()]).sum()
+        loss, questions, weights = self.shards.sum_(torch.cat([totals, weights[None]])).tolist()
+        if not (math.isfinite(loss) and math.isfinite(weights)):
             raise TercetError(
                 f"the loss turned NaN or infinite in epoch {epoch}: try a rate below {self.settings.rate}"
             )
@@ -139,10 +143,10 @@ class Trainer:
         if not (self.history and self.settings.steers_n3):
             return self.settings.n3
         last = self.history[-1]
-        return steered_n3(last["n3"], last["timidity"]) if "timidity" in last else last["n3"]
+        return steered_n3(last["n3"], last["underconfidence"]) if "underconfidence" in last else last["n3"]
 
     def _rng(self, epoch: int) -> np.random.Generator:
-        return np.random.default_rng([self.settings.seed, 0, epoch])
+        return stream(self.settings.seed, "epoch", epoch)
 
     def _epochs_between_checks(self, facts: int) -> int:
         """Enough that validation takes about a tenth of the time, going by the scores that each works out."""
@@ -154,9 +158,12 @@ class Trainer:
 
     def _has_levelled_off(self) -> bool:
         epoch = len(self.history)
-        if epoch * len(self.batches) < _FEWEST_STEPS or self.history[-1].get("timidity", math.inf) > _STILL_WAKING:
+        if (
+            epoch * len(self.batches) < _FEWEST_STEPS
+            or self.history[-1].get("underconfidence", math.inf) > _STILL_WAKING
+        ):
             return False
-        checks = [(entry["epoch"], entry["blind_mrr"]) for entry in self.history if "mrr" in entry]
+        checks = [(entry["epoch"], entry["mrr"]) for entry in self.history if "mrr" in entry]
         earlier = [mrr for at, mrr in checks if 3 * at <= 2 * epoch]
         recent = [mrr for _, mrr in checks[len(earlier) :]]
         return len(earlier) >= 2 and max(recent) < max(earlier) * (1 + _LEAST_GAIN)
@@ -164,7 +171,7 @@ class Trainer:
 
 def _batches(graph: Graph, triples: np.ndarray, settings: Settings) -> FactBatches | KeyBatches:
     if settings.strategy == "kvsall":
-        return KeyBatches(triples, index_near(graph, triples[:, ::2], graph.train, triples), settings.batch_size)
+        return KeyBatches(triples, index_near(graph, triples[:, ::2], graph.triples, triples), settings.batch_size)
     sizes = len(graph.entities), len(graph.relations), settings.batch_size
     return FactBatches(triples, *sizes, None if settings.strategy == "1vsall" else settings.negatives)
 
@@ -174,18 +181,18 @@ def _starting_model(graph: Graph, settings: Settings, shards: Shards) -> Model:
     own = shards.own(len(graph.entities))
     model = MODELS[settings.model](own.stop - own.start, 2 * len(graph.relations), settings.dim, settings.normalised)
 
-    def draw(shape: tuple[int, ...], *stream: int) -> Tensor:
-        seed = int(np.random.default_rng([settings.seed, *stream]).integers(1 << 62))
+    def draw(shape: tuple[int, ...], name: str, *substream: int) -> Tensor:
+        seed = int(stream(settings.seed, name, *substream).integers(1 << 62))
         return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
     for first in range(own.start - own.start % _START_BLOCK, own.stop, _START_BLOCK):
-        block = draw((min(_START_BLOCK, len(graph.entities) - first), settings.dim), 1, first)
+        block = draw((min(_START_BLOCK, len(graph.entities) - first), settings.dim), "entity start", first)
         start, stop = max(first, own.start), min(first + _START_BLOCK, own.stop)
         model.entities[start - own.start : stop - own.start] = (
             block[start - first : stop - first] * settings.start_scale
         )
-    model.relations.copy_(draw(model.relations.shape, 2) * settings.start_scale)
-    for stream, weight in enumerate(model.parameters(recurse=False)):
+    model.relations.copy_(draw(model.relations.shape, "relation start") * settings.start_scale)
+    for number, weight in enumerate(model.parameters(recurse=False)):
         if weight.requires_grad:  # a core that all relations share
-            weight.copy_(draw(weight.shape, 3, stream) / math.sqrt(weight[0].numel()))
+            weight.copy_(draw(weight.shape, "core start", number) / math.sqrt(weight[0].numel()))
     return model

@@ -7,72 +7,63 @@ import torch
 from torch import Tensor
 
 from tercet.devices import product
-from tercet.graph.graph import Graph
+from tercet.graph.arrays import sample_rows
 from tercet.graph.index import both_directions, index_near
+from tercet.graph.roles import Roles
+from tercet.graph.split import TrainingSplit
 from tercet.links.models import Model
-from tercet.links.ranking import Contest, blocks, require_finite
+from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds, require_finite
 from tercet.links.shards import ALONE, Shards
 
 MAX_FACTS, MAX_CANDIDATES = 2_000, 50_000
-
-
-def sample_rows(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
-    """All rows, or a seeded choice of `limit` of them in their order."""
-    if len(rows) <= limit:
-        return rows
-    return rows[np.sort(np.random.default_rng(seed).choice(len(rows), limit, replace=False))]
+_FACTS_FOR_CONFIDENCE = 1000
 
 
 class Validator:
-    """Reports filter by every split, as `evaluate` does. The figures that steer training never see a test fact."""
+    """Ranks are filtered by training and validation facts, and by any that are `also_true`."""
 
-    def __init__(self, graph: Graph, seed: int, shards: Shards = ALONE) -> None:
+    def __init__(
+        self, split: TrainingSplit, seed: int, shards: Shards = ALONE, also_true: np.ndarray | None = None
+    ) -> None:
+        graph, valid = split.graph, split.graph.stated_by(split.valid)
         self._entities, self._shards = len(graph.entities), shards
-        self.triples = sample_rows(graph.valid, MAX_FACTS, seed)
+        self.triples = sample_rows(valid, MAX_FACTS, seed)
         self._facts = facts = both_directions(self.triples).astype(np.int64)
         candidates = np.union1d(sample_rows(np.arange(self._entities), MAX_CANDIDATES, seed), facts[:, 2])
         self.candidates = len(candidates)
         own = shards.own(self._entities)
-        columns = candidates[(candidates >= own.start) & (candidates < own.stop)]
-        self._rows = torch.from_numpy(columns - own.start)
+        self._columns = candidates[(candidates >= own.start) & (candidates < own.stop)]
+        self._rows = torch.from_numpy(self._columns - own.start)
         self._blocks = blocks(facts[:, 1], self.candidates)
+        self._roles = Roles.of(graph, valid)
 
         trained = np.zeros(self._entities, bool)
-        trained[graph.train[:, 0]] = trained[graph.train[:, 2]] = True
+        trained[graph.triples[:, 0]] = trained[graph.triples[:, 2]] = True
         self._learnable = torch.from_numpy(trained[facts[:, 0]] & trained[facts[:, 2]])
-
-        def contests(*splits: np.ndarray) -> list[Contest]:
-            true = index_near(graph, facts[:, 0], *splits)
-            return [Contest(facts[block], true, None, columns, shards) for block in self._blocks]
-
-        self._reported = contests(graph.train, graph.valid, graph.test)
-        self._blind = contests(graph.train, graph.valid)
+        true = index_near(graph, facts[:, 0], graph.triples, valid, valid[:0] if also_true is None else also_true)
+        self._filters = [FilteredRanks(facts[block], true, None, self._columns, shards) for block in self._blocks]
 
     def ranks(self, model: Model) -> np.ndarray:
-        """For reports."""
-        pairs = zip(self._reported, self._scores(model), strict=True)
-        return np.concatenate([contest.ranks(scores) for contest, scores in pairs])
+        pairs = zip(self._filters, self._scores(model), strict=True)
+        return np.concatenate([filtered.ranks(scores) for filtered, scores in pairs])
 
     def check(self, model: Model) -> dict[str, float]:
-        """`mrr` for reports, `blind_mrr` for choices, and `timidity`.
+        """`mrr`, and `underconfidence`: the share by which one Newton step on the loss would scale all scores up.
 
-        Timidity is the share by which one Newton step on the validation loss would scale all scores up. A model that
-        is held back too much is timid; one that has learnt its facts by heart is not.
+        A model that is held back too much is underconfident; one that has learnt its facts by heart is not.
         """
-        sums = np.zeros(4)
-        for block, reported, blind, scores in zip(
-            self._blocks, self._reported, self._blind, self._scores(model), strict=True
-        ):
-            sums[:2] += [np.sum(1 / contest.ranks(scores)) for contest in (reported, blind)]
-            rows = self._learnable[block].nonzero()[:: max(1, len(self._facts) // 1000), 0]
-            margins = blind.margins(scores)[rows].clamp_(-40, 40)
+        reciprocal_ranks = slope = curvature = 0.0
+        for block, filtered, scores in zip(self._blocks, self._filters, self._scores(model), strict=True):
+            reciprocal_ranks += float(np.sum(1 / filtered.ranks(scores)))
+            rows = self._learnable[block].nonzero()[:: max(1, len(self._facts) // _FACTS_FOR_CONFIDENCE), 0]
+            margins = filtered.margins(scores)[rows].clamp_(-40, 40)
             odds = margins.exp()
             moments = torch.stack([odds.sum(1), odds.mul_(margins).sum(1), odds.mul_(margins).sum(1)])
             total, first, second = self._shards.sum_(moments).double()
             total += 1  # the fact's own tail, whose margin is 0
-            sums[2:] += [-float((first / total).sum()), float((second / total - (first / total) ** 2).sum())]
-        mrr, blind_mrr = sums[:2] / len(self._facts)
-        return {"mrr": float(mrr), "blind_mrr": float(blind_mrr), "timidity": float(sums[2] / max(sums[3], 1e-9))}
+            slope -= float((first / total).sum())
+            curvature += float((second / total - (first / total) ** 2).sum())
+        return {"mrr": reciprocal_ranks / len(self._facts), "underconfidence": slope / max(curvature, 1e-9)}
 
     @torch.no_grad()
     def _scores(self, model: Model) -> Iterator[Tensor]:
@@ -80,4 +71,5 @@ class Validator:
         heads, relations, _ = torch.from_numpy(self._facts).T
         head_rows = self._shards.fetch(model.entities, heads, self._entities)
         for block in self._blocks:
-            yield require_finite(product(model(head_rows[block], model.relations[relations[block]]), table.T))
+            scores = require_finite(product(model(head_rows[block], model.relations[relations[block]]), table.T))
+            yield keep_to_kinds(scores, self._roles, self._facts[block, 1], self._columns)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tercet.links.evidence.rule_evidence import Witness
+from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.lookup import Lookup
 
 
-def explain(witness: Witness, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
+def explain(witness: RuleEvidence, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
     """A row for each chain: one for each rule first, from the most confident down, and then their further chains."""
     head, relation, tail = triple
     rules, confidence = witness.rules, witness.rules.confidence

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercet.graph.index import FactIndex, forwards, reverse, run_starts, spread, turned
+from tercet.graph.arrays import run_starts, spread
+from tercet.graph.index import FactIndex, forwards, reverse, turned
 from tercet.links.evidence.rule_evidence import find_hits
 from tercet.links.evidence.rules import MAX_WAYS, Rules, RuleTree
 

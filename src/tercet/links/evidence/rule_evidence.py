@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.graph.index import FactIndex, find, run_starts
+from tercet.graph.arrays import find, run_starts
+from tercet.graph.index import FactIndex
 from tercet.links.evidence.rules import Rules, RuleTree
 
 FEATURES = 10
@@ -51,7 +52,7 @@ class Evidence(NamedTuple):
     features: np.ndarray  # (FEATURES, entries)
 
 
-class Witness:
+class RuleEvidence:
     """Gathers evidence. A relation's rules must be ordered from the most confident down."""
 
     def __init__(self, rules: Rules, facts: FactIndex) -> None:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.graph.index import FactIndex, spread
+from tercet.graph.arrays import spread
+from tercet.graph.index import FactIndex
 
 MAX_WAYS = 2000
 """A walk stops where the product of its steps' fan-outs passes this, which bounds a rule's paths from one head."""

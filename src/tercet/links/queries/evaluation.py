@@ -91,8 +91,8 @@ def _cases(
         alignment = align(source, model.lookup, model.scorer.known, split)
         cases = read_cases(source, split, alignment)
         candidates[alignment.entities] = True
-    elif len(getattr(graph, split)):
-        cases = generate(graph, split, shapes, options.per_shape or _GENERATED_PER_SHAPE, options.seed)
+    elif len(model.run.split.part(split)):
+        cases = generate(model.run.split, split, shapes, options.per_shape or _GENERATED_PER_SHAPE, options.seed)
     else:
         raise InputError(f"the run has no {split} facts to make queries of")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tercet.graph.index import run_starts
+from tercet.graph.arrays import run_starts
 from tercet.links.queries.atoms import Atoms, CalibratedAtoms
 from tercet.links.queries.options import SearchOptions
 from tercet.links.queries.tree import And, Anything, Entity, Node, Not, Or, Step, children, proved

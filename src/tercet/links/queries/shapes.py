@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex, run_starts
+from tercet.graph.arrays import run_starts
+from tercet.graph.index import FactIndex
+from tercet.graph.split import PARTS, Split
 from tercet.links.queries.tree import And, Entity, Node, Not, Or, Step, outline, proved
 
 _1P = Step(Entity(0), 0)
@@ -44,15 +45,14 @@ class Case(NamedTuple):
     hard: np.ndarray
 
 
-def generate(graph: Graph, split: str, shapes: Sequence[str], count: int, seed: int) -> list[Case]:
+def generate(split: Split, part: str, shapes: Sequence[str], count: int, seed: int) -> list[Case]:
     """Up to `count` distinct queries of each shape. Validation queries owe nothing to the test split."""
-    splits = [graph.train, graph.valid, graph.test][: 2 if split == "valid" else 3]
-    earlier, full = (
-        FactIndex(np.concatenate(parts), len(graph.entities), len(graph.relations)) for parts in (splits[:-1], splits)
-    )
+    parts = PARTS[: PARTS.index(part) + 1]
+    earlier = FactIndex.of(split.graph, split.triples(*parts[:-1]))
+    full = FactIndex.of(split.graph, split.triples(*parts))
     cases: list[Case] = []
     for shape in shapes:
-        walker = _Walker(full, np.random.default_rng([seed, list(SHAPES).index(shape), len(splits)]))
+        walker = _Walker(full, np.random.default_rng([seed, list(SHAPES).index(shape), len(parts)]))
         tried: set[Node] = set()
         wanted, failures = len(cases) + count, 0
         while len(cases) < wanted and failures < _PATIENCE:

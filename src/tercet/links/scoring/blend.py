@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tercet.graph.index import FactIndex, spread
+from tercet.graph.arrays import spread
+from tercet.graph.index import FactIndex
 from tercet.links.evidence import rule_evidence as evidence
 from tercet.links.evidence.rule_evidence import Evidence
 

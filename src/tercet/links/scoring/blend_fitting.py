@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import both_directions, find, index_near
+from tercet.graph.arrays import find
+from tercet.graph.index import both_directions, index_near
 from tercet.links.embedding.optimizer import RowOptimizer
-from tercet.links.evidence.rule_evidence import Witness
-from tercet.links.ranking import Contest, blocks
+from tercet.links.evidence.rule_evidence import RuleEvidence
+from tercet.links.ranking import FilteredRanks, blocks
 from tercet.links.scoring.blend import TIE_VALUE, Blend, network_inputs, priors, relation_runs, ties
 from tercet.links.scoring.scorer import Scorer
 from tercet.optim.ensemble import ParameterEnsemble
+from tercet.seeds import stream
 
 FEWEST_FACTS = 100
 _BATCH, _RATE, _CHECKS = 256, 0.02, 8
@@ -39,15 +41,15 @@ class _Table(NamedTuple):
     log_weights: Tensor
 
 
-def fit_blend(scorer: Scorer, budget: FittingBudget, seed: int) -> Blend | None:
+def fit_blend(scorer: Scorer, valid: np.ndarray, budget: FittingBudget, seed: int) -> Blend | None:
     """None if there are too few validation facts, or if a fifth of them, set aside, clearly rank worse with it."""
-    graph, rng = scorer.graph, np.random.default_rng([seed, 5])
-    facts = both_directions(graph.valid[rng.permutation(len(graph.valid))[: budget.facts]]).astype(np.int64)
+    rng = stream(seed, "blend")
+    facts = both_directions(valid[rng.permutation(len(valid))[: budget.facts]]).astype(np.int64)
     is_new = ~scorer.known.contains(*facts.T)
     if is_new.sum() < 2 * FEWEST_FACTS or scorer.witness is None:
         return None
     aside = np.tile(np.arange(len(facts) // 2) % 5 == 0, 2)[is_new]
-    table = _tabulate(scorer, scorer.witness, facts[is_new], budget.rivals, seed)
+    table = _tabulate(scorer, scorer.witness, valid, facts[is_new], budget.rivals, seed)
     plain = _estimated_mrr(Blend(scorer.known.directed_relations), table, np.flatnonzero(aside))
     blend = _descend(Blend(scorer.known.directed_relations), table, aside, budget.steps, rng)
     return blend if _estimated_mrr(blend, table, np.flatnonzero(aside)) > _CLEARLY_WORSE * plain else None
@@ -90,10 +92,12 @@ def _estimated_mrr(blend: Blend, table: _Table, questions: np.ndarray) -> float:
     return float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean())
 
 
-def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, seed: int) -> _Table:
+def _tabulate(
+    scorer: Scorer, witness: RuleEvidence, valid: np.ndarray, facts: np.ndarray, rivals: int, seed: int
+) -> _Table:
     """Rivals are drawn without replacement, by the Gumbel trick, mostly from those that look likely."""
     graph, known = scorer.graph, witness.facts
-    true = index_near(graph, facts[:, 0], graph.train, graph.valid)
+    true = index_near(graph, facts[:, 0], graph.triples, valid)
     generator, entities = torch.Generator().manual_seed(seed), known.entities
     rivals, noise, table = min(rivals, entities - 1), torch.empty(0), None
     planned = blocks(facts[:, 1], entities)
@@ -103,7 +107,7 @@ def _tabulate(scorer: Scorer, witness: Witness, facts: np.ndarray, rivals: int, 
         scores = scorer.model.scores(heads, relations).cpu()
         inputs = network_inputs(known, found, scores, heads, relations)
         rows, answers = np.arange(len(scores)), torch.from_numpy(tails)
-        margins = Contest(facts[block], true).margins(scores)
+        margins = FilteredRanks(facts[block], true).margins(scores)
         chances = margins.softmax(1).nan_to_num_(0)
         chances.view(-1)[inputs.cells] += 0.3 * (inputs.values[:, 0] / 0.4).exp() / rivals**0.5
         chances = chances.add_(0.3 / entities).masked_fill_(margins.isinf(), 0)

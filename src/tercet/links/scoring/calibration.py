@@ -8,6 +8,7 @@ import torch
 
 from tercet.graph.index import both_directions, forwards, index_near
 from tercet.links.scoring.scorer import Scorer
+from tercet.seeds import stream
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 30, 4_000
 _RIDGE, _RELATION_RIDGE = 1.0, 2.0
@@ -61,12 +62,14 @@ def plausibility(scorer: Scorer, triples: np.ndarray) -> Plausibility:
     return Plausibility(*values.reshape(len(values), 2, len(triples)))
 
 
-def calibrate(scorer: Scorer, facts: int, seed: int, false: np.ndarray | None = None) -> Calibration | None:
+def calibrate(
+    scorer: Scorer, valid: np.ndarray, facts: int, seed: int, false: np.ndarray | None = None
+) -> Calibration | None:
     """On up to so many validation facts, against `false` or else corrupted copies. None if either is too scarce."""
-    graph, rng = scorer.graph, np.random.default_rng([seed, 7])
-    true = graph.valid[rng.permutation(len(graph.valid))[:facts]]
+    graph, rng = scorer.graph, stream(seed, "calibration")
+    true = valid[rng.permutation(len(valid))[:facts]]
     true = true[~scorer.known.contains(*forwards(true).T)]
-    false = corrupt(scorer, true, rng) if false is None else false[rng.permutation(len(false))[:facts]]
+    false = corrupt(scorer, valid, true, rng) if false is None else false[rng.permutation(len(false))[:facts]]
     if min(len(true), len(false)) < FEWEST_EXAMPLES:
         return None
     triples = np.concatenate([true, false])
@@ -75,11 +78,11 @@ def calibrate(scorer: Scorer, facts: int, seed: int, false: np.ndarray | None = 
     return _regress(plausibility(scorer, triples).features, triples[:, 1], labels, balance, len(graph.relations))
 
 
-def corrupt(scorer: Scorer, triples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def corrupt(scorer: Scorer, valid: np.ndarray, triples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each triple, if one can be found, one that is none of them and no training or validation fact: its head or
     tail is swapped for another entity seen in that role or, one time in four, for any entity."""
     graph = scorer.graph
-    true = index_near(graph, triples[:, ::2], graph.train, graph.valid, triples)
+    true = index_near(graph, triples[:, ::2], graph.triples, valid, triples)
     found, left = [triples[:0]], triples
     for _ in range(20):
         copies, sides = left.copy(), rng.integers(2, size=len(left))

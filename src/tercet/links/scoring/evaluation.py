@@ -5,25 +5,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from tercet.graph.index import both_directions, forwards, index_near, run_starts
+from tercet.graph.arrays import run_starts
+from tercet.graph.index import both_directions, forwards, index_near
 from tercet.links.models import Model
-from tercet.links.ranking import Contest, metrics
+from tercet.links.ranking import FilteredRanks, metrics
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.shards import ALONE, Shards
 
 
-def evaluate(scorer: Scorer, triples: np.ndarray, last: Model | None = None, shards: Shards = ALONE) -> dict[str, Any]:
+def evaluate(
+    scorer: Scorer, true_triples: np.ndarray, triples: np.ndarray, last: Model | None = None, shards: Shards = ALONE
+) -> dict[str, Any]:
     """Both directions, filtered by every split and by the triples themselves. `last` is ranked too, if given.
 
     Under `shards`, each process ranks its share of the facts.
     """
     graph, facts = scorer.graph, both_directions(triples).astype(np.int64)
-    true = index_near(graph, facts[:, 0], graph.train, graph.valid, graph.test, triples)
+    true = index_near(graph, facts[:, 0], true_triples, triples)
     delivered, embedding, last_ranks = all_ranks = np.zeros((3, len(facts)))
     own = np.lexsort((facts[:, 0], facts[:, 1]))[shards.own(len(facts))]
     for numbers, rows, block in scorer.blocks_for(facts[own]):
         asked = own[numbers]
-        contest = Contest(facts[asked], true, rows)
+        contest = FilteredRanks(facts[asked], true, rows)
         delivered[asked] = ranks = contest.ranks(block.scores)
         embedding[asked] = ranks if block.embedding is block.scores else contest.ranks(block.embedding)
         if last is not None:

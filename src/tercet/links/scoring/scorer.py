@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tercet.graph.arrays import run_starts, spread
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex, run_starts, spread
-from tercet.links.evidence.rule_evidence import Witness
+from tercet.graph.index import FactIndex
+from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.rules import Rules
 from tercet.links.models import Model
 from tercet.links.ranking import blocks
@@ -37,11 +38,11 @@ class Scorer:
 
     @cached_property
     def known(self) -> FactIndex:
-        return FactIndex(self.graph.train, len(self.graph.entities), len(self.graph.relations))
+        return FactIndex.of(self.graph)
 
     @cached_property
-    def witness(self) -> Witness | None:
-        return None if self.rules is None else Witness(self.rules, self.known)
+    def witness(self) -> RuleEvidence | None:
+        return None if self.rules is None else RuleEvidence(self.rules, self.known)
 
     def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
         """All questions, in blocks of bounded size that are sorted by relation."""
