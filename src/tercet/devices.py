@@ -20,7 +20,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         torch.zeros(1, dtype=torch.float64, device=device).item()  # ranks are summed in float64
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"device {str(name)!r} is not available here: {str(error).splitlines()[0][:200]}") from None
-    return device
+    return torch.device("cpu") if device.type == "cpu" else device  # not every library knows "cpu:0"
 
 
 @cache

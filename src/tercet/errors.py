@@ -1,5 +1,7 @@
 """The failures that tercet explains to its user in one line."""
 
+import errno
+import re
 from os import PathLike
 from pathlib import Path
 
@@ -22,3 +24,19 @@ class InputError(TercetError, ValueError):
         if self.line is not None:
             place.append(f"line {self.line}")
         return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+
+class DamagedRunError(InputError):
+    """A file of a run that is not as it was written. `cause` says how that shows."""
+
+    def __str__(self) -> str:
+        advice = "restore it from a copy, or train again into a new folder"
+        return f"{self.path}: this file of the run is missing or damaged ({self.cause}); {advice}"
+
+
+def is_lack_of_memory(error: BaseException) -> bool:
+    """PyTorch and safetensors report it as other errors, in the words of their allocator or of the system."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    words = "out of memory|can(not|'t) allocate memory|not enough memory|paging file is too small"
+    return not isinstance(error, TercetError) and bool(re.search(words, str(error), re.IGNORECASE))

@@ -69,7 +69,9 @@ def export(
         relations: Write the relations' embeddings in place of the entities'.
     """
     from tercet.io.writing.embeddings import embedding_format
+    from tercet.runs.protection import protect
 
+    protect(out)
     embedding_format(out, format)  # refuses a bad name before the run is loaded
     tercet.load(run).export(out, format=format, relations=relations)
     note(f"wrote {out}")

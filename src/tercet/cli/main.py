@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -11,7 +10,7 @@ from typing import Any
 
 import tyro
 
-from tercet.errors import TercetError
+from tercet.errors import TercetError, is_lack_of_memory
 from tercet.messages import note
 
 # Command: (module under tercet.cli, summary). The function has the command's last word as its name.
@@ -53,8 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (TercetError, OSError) as error:
         _fail(str(error), 1)
     except (MemoryError, RuntimeError) as error:
-        # PyTorch's allocators raise RuntimeError.
-        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+        if not is_lack_of_memory(error):
             raise
         _fail("out of memory", 1)
     except KeyboardInterrupt as interrupt:

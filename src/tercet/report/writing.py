@@ -4,8 +4,10 @@ from pathlib import Path
 
 import tercet
 from tercet.errors import InputError
+from tercet.io.writing.files import atomic_path
+from tercet.paths import PathLike
 from tercet.report import page
-from tercet.runs.folder import PathLike, atomic_path, open_run
+from tercet.runs.folder import open_run
 
 _SIGNATURE = "<!-- written by tercet report -->\n"
 

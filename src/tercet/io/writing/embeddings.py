@@ -9,8 +9,8 @@ from urllib.parse import quote
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.writing.results import text_file
-from tercet.runs.folder import PathLike, atomic_path
+from tercet.io.writing.files import atomic_path, text_file
+from tercet.paths import PathLike
 
 FORMATS = {".parquet": "parquet", ".npz": "npz", ".txt": "word2vec", ".vec": "word2vec", ".tsv": "projector"}
 

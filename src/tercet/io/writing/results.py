@@ -1,20 +1,18 @@
 """Results and triples as files: CSV, TSV, JSON, Parquet and N-Triples."""
 
 import csv
-import gzip
-import io
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from tercet.errors import InputError
 from tercet.graph.names import FORMULA_SIGNS, NAME_PREFIX
-from tercet.runs.folder import PathLike, atomic_path
+from tercet.io.writing.files import binary_file, format_suffix, text_file
+from tercet.paths import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +25,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 def frame_format(path: PathLike) -> str:
     """The format that the extension names. Call it before long work, to refuse a bad name early."""
-    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    suffix = format_suffix(path)
     if suffix not in FRAME_FORMATS:
         raise InputError(f"the extension must be one of {', '.join(FRAME_FORMATS)}", path)
     return FRAME_FORMATS[suffix]
@@ -42,8 +40,8 @@ def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None
     """Write a table without its index, in the format given or else that of the extension."""
     format = format or frame_format(path)
     if format == "parquet":
-        with atomic_path(path) as partial:
-            frame.to_parquet(partial, index=False)
+        with binary_file(path) as file:
+            file.write(frame.to_parquet(index=False))
     else:
         with text_file(path) as file:
             dump_frame(frame, file, format)
@@ -78,15 +76,6 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
     with text_file(path) as file:
         for row in rows:
             file.write(separator.join(row if plain else ('"' + name.replace('"', '""') + '"' for name in row)) + "\n")
-
-
-@contextmanager
-def text_file(path: PathLike) -> Iterator[IO[str]]:
-    """A UTF-8 file, gzipped if its name says so, that appears whole or not at all."""
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if Path(path).suffix.lower() == ".gz" else None
-        with io.TextIOWrapper(packed or file, encoding="utf-8", newline="") as text:
-            yield text
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:

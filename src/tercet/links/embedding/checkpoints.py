@@ -4,7 +4,6 @@ Each process writes a file of its own rows. Only then does the manifest point to
 a kill at any moment leaves one whole checkpoint. Any number of processes can read it.
 """
 
-import re
 import time
 
 import torch
@@ -13,9 +12,9 @@ from torch import Tensor
 
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.shards import Shards
+from tercet.runs.checkpoints import checkpoint_names, commit, is_whole
 from tercet.runs.folder import RunFolder
 
-_FILE = re.compile(r"\.?checkpoint-\w+-epoch-\d+-part-\d+-of-\d+\.safetensors(\.tercet-partial)?")
 _WAIT_PER_WRITE, _LEAST_WAIT = 40, 1.0  # keeps writing to a fortieth of the time
 
 
@@ -32,35 +31,32 @@ class Checkpoints:
         if not shards.from_leader(started >= self._due or (trainer.finished and self._due - started > _LEAST_WAIT)):
             return
         ensemble = trainer.ensemble.state_dict()
-        tensors = _live_tensors(trainer) | {f"average.{name}": mean for name, mean in ensemble.pop("average").items()}
-        files = [
-            f"checkpoint-{stage}-epoch-{len(trainer.history)}-part-{rank + 1}-of-{shards.count}.safetensors"
-            for rank in range(shards.count)
-        ]
+        tensors = _tensors(trainer, ensemble.pop("average"))
+        files = checkpoint_names(stage, len(trainer.history), shards.count)
         own = {name: tensor for name, tensor in tensors.items() if shards.leads or _is_sharded(name)}
         self._folder.write_arrays(files[shards.rank], {name: tensor.cpu().numpy() for name, tensor in own.items()})
         shards.from_leader(None)
         if shards.leads:
-            entry = {"files": files, "history": list(trainer.history), "ensemble": ensemble}
-            self._folder.write_manifest(checkpoints=self._folder.manifest.get("checkpoints", {}) | {stage: entry})
-            remove_stale_checkpoints(self._folder)
+            commit(self._folder, stage, {"files": files, "history": list(trainer.history), "ensemble": ensemble})
         shards.from_leader(None)
         self._due = time.monotonic() + max(_LEAST_WAIT, _WAIT_PER_WRITE * (time.monotonic() - started))
 
     def restore(self, stage: str, trainer: Trainer) -> None:
-        """Put the trainer where this stage's checkpoint stands, if there is one."""
+        """Put the trainer where this stage's checkpoint stands. Without a whole one, the stage starts again."""
         entry = self._folder.manifest.get("checkpoints", {}).get(stage)
-        if entry is None:
+        if entry is None or not self._shards.from_leader(self._shards.leads and is_whole(self._folder, entry)):
             return
-        live = _live_tensors(trainer)
         members = trainer.ensemble.tensors() if entry["ensemble"]["members"] else {}
         average = {name: torch.empty_like(tensor) for name, tensor in members.items()}
+        targets = _tensors(trainer, average)
         own = self._shards.own(trainer.entities)
         for rank, file in enumerate(entry["files"]):
             saved = Shards(rank, len(entry["files"])).own(trainer.entities)
             start, stop = max(own.start, saved.start), min(own.stop, saved.stop)
+            if start >= stop and rank > 0:
+                continue
             with self._folder.reading(file) as path, safe_open(path, "pt") as part:
-                for name, tensor in (live | {f"average.{name}": mean for name, mean in average.items()}).items():
+                for name, tensor in targets.items():
                     if _is_sharded(name) and start < stop:
                         rows = part.get_slice(name)[start - saved.start : stop - saved.start]
                         tensor[start - own.start : stop - own.start] = rows
@@ -71,15 +67,13 @@ class Checkpoints:
 
 
 def remove_stale_checkpoints(folder: RunFolder) -> None:
-    """Delete the checkpoint files that the manifest does not point to."""
-    current = {file for entry in folder.manifest.get("checkpoints", {}).values() for file in entry["files"]}
-    for path in folder.path.iterdir():
-        if _FILE.fullmatch(path.name) and path.name not in current:
-            path.unlink()
+    """Writing the manifest deletes the checkpoint files that it does not point to."""
+    folder.write_manifest()
 
 
-def _live_tensors(trainer: Trainer) -> dict[str, Tensor]:
+def _tensors(trainer: Trainer, average: dict[str, Tensor]) -> dict[str, Tensor]:
     groups = {"model": trainer.model.state_dict(), "kept": trainer.kept, "optimizer": trainer.optimizer.state}
+    groups["average"] = average
     return {f"{group}.{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()}
 
 

@@ -1,0 +1,17 @@
+"""Older runs, seen as today's version. A migration works in memory, and leaves the folder as it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tercet.runs.folder import RunFolder
+
+# (kind, version): checks such a run's contents, and gives the files that today's version has otherwise, by name.
+MIGRATIONS: dict[tuple[str, int], Callable[[RunFolder], dict[str, Any]]] = {}
+
+
+def migrated(folder: RunFolder) -> RunFolder:
+    """The folder, whose reading methods now give today's files."""
+    migration = MIGRATIONS.get((folder.manifest["kind"], folder.version))
+    if migration is not None and not folder.migrated:
+        folder.migrated = migration(folder)
+    return folder
