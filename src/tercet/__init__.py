@@ -1,9 +1,9 @@
 """Missing links, multi-hop answers and node labels from a graph, by name."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tercet.errors import InputError, TercetError
+from tercet.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tercet import nodes
@@ -30,7 +30,6 @@ __all__ = [
     "write_report",
 ]
 
-# Imported on first use, so that `tercet --help` and the readers start without PyTorch.
 _HOMES = {
     "KFAC": "tercet.optim.kfac",
     "LinkPredictor": "tercet.links.predictor",
@@ -38,18 +37,12 @@ _HOMES = {
     "cross_validate": "tercet.links.workflow",
     "inspect": "tercet.io.inspection",
     "load": "tercet.links.predictor",
+    "nodes": "tercet.nodes",
     "read_triples": "tercet.io.facts.triples",
     "train": "tercet.links.workflow",
     "write_report": "tercet.report.writing",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name == "nodes":
-        return import_module("tercet.nodes")
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    raise AttributeError(f"module 'tercet' has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

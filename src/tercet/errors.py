@@ -2,6 +2,8 @@
 
 import errno
 import re
+from collections.abc import Iterable
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
@@ -24,6 +26,24 @@ class InputError(TercetError, ValueError):
         if self.line is not None:
             place.append(f"line {self.line}")
         return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+
+class UnknownOptionError(InputError, TypeError):
+    """A keyword that a call does not take. It is a TypeError too, as Python's own refusal would be."""
+
+    def __init__(self, option: str, known: Iterable[str]) -> None:
+        self.option, self.known = option, sorted(set(known) - {"self"})
+        nearest = get_close_matches(option, self.known, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"the options are {', '.join(self.known) or 'none'}"
+        super().__init__(f"no option {option!r}; {hint}")
+        self.args = (option, self.known)  # from which pickle builds it again
+
+    @classmethod
+    def check(cls, given: Iterable[str], known: Iterable[str]) -> None:
+        known = list(known)
+        for option in given:
+            if option not in known:
+                raise cls(option, known)
 
 
 class DamagedRunError(InputError):

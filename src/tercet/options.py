@@ -5,9 +5,9 @@ import operator
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
-from tercet.errors import InputError
+from tercet.errors import InputError, UnknownOptionError
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 
@@ -21,6 +21,10 @@ def bounded(default: Any, **bounds: float) -> Any:
 class Options:
     """Checks each field against its type and bounds. The docstring under a field is its help in the CLI."""
 
+    def __new__(cls, **given: Any) -> Self:
+        UnknownOptionError.check(given, (option.name for option in fields(cls)))
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self))
         for option in fields(self):
@@ -29,6 +33,21 @@ class Options:
                 if value is not None and not _BOUNDS[bound](value, limit):
                     raise InputError(f"{option.name} must be {bound.replace('_', ' ')} {limit}, got {value}")
             object.__setattr__(self, option.name, value)
+
+    def stated(self) -> dict[str, Any]:
+        """The options that differ from their defaults. Naming a default is the same as not naming it."""
+        values = {option.name: (getattr(self, option.name), option.default) for option in fields(self)}
+        return {name: value for name, (value, default) in values.items() if _differs(value, default)}
+
+    def refuse(self, *names: str, because: str) -> None:
+        """Refuse these options, if stated, rather than ignore them."""
+        for name in names:
+            if name in self.stated():
+                raise InputError(f"{name} does not apply here: {because}")
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return value is not None if default is None else value != default  # a table cannot be compared with None
 
 
 def _as_declared(name: str, value: Any, hint: Any) -> Any:

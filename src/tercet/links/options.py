@@ -85,3 +85,24 @@ class TrainOptions(ReadOptions):
             raise InputError(f"ensemble_start must be below epochs ({self.epochs}), got {self.ensemble_start}")
         if self.relation_weight and (self.strategy or ("kvsall" if self.recipe == "paper" else None)) == "kvsall":
             raise InputError("relation_weight needs a strategy that trains on single facts, and kvsall does not")
+
+    def refuse_idle(self, *, folds: bool = False) -> None:
+        """Refuse an option that the others leave without effect. For a new training: a saved run keeps its options."""
+        paper = self.recipe == "paper"
+        strategy = self.strategy or ("kvsall" if paper else None)
+        if not paper:
+            self.refuse("layer_norm", because="only the paper recipe has LayerNorm")
+        if paper or (self.recipe == "default" and self.epochs is not None and not self.paths):
+            self.refuse("effort", because="the epochs are fixed, and there are no trials or rules to spend it on")
+        if strategy in ("1vsall", "kvsall"):
+            self.refuse("negatives", because=f"the {strategy} strategy scores all entities")
+        if self.ensemble != "exponential":
+            self.refuse("growth", because="it needs the exponential ensemble")
+        if self.ensemble != "triggered":
+            self.refuse("trigger", because="it needs the triggered ensemble")
+        if self.ensemble == "none" and self.ensemble_start:
+            self.refuse("ensemble_start", because="the ensemble is none")
+        if self.holdout == 0:
+            self.refuse("holdout_limit", because="holdout is 0")
+        if self.holdout == 0 and not folds:
+            self.refuse("holdout_relations", because="holdout is 0")

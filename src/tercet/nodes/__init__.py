@@ -1,7 +1,8 @@
 """Node classification and regression with graph networks."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tercet.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tercet.io.entities.node_sources import read_graph
@@ -10,16 +11,10 @@ if TYPE_CHECKING:
 
 __all__ = ["NodePredictor", "load", "read_graph", "train"]
 
-# Imported on first use, so that `tercet nodes train --help` starts without PyTorch.
 _HOMES = {
     "NodePredictor": "tercet.nodes.predictor",
     "load": "tercet.nodes.predictor",
     "read_graph": "tercet.io.entities.node_sources",
     "train": "tercet.nodes.workflow",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    raise AttributeError(f"module 'tercet.nodes' has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)

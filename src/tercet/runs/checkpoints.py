@@ -1,10 +1,16 @@
 """What the checkpoints of every kind of training share. A stage, such as a trial or the refit, has one at a time."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, TypeVar
 
-from tercet.errors import DamagedRunError
+from tercet.errors import DamagedRunError, InputError
 from tercet.messages import note
+from tercet.options import Options
 from tercet.runs.folder import RunFolder
+
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 def checkpoint_names(stage: str, epoch: int, parts: int = 1) -> list[str]:
@@ -27,3 +33,29 @@ def is_whole(folder: RunFolder, entry: dict[str, Any]) -> bool:
         note(f"{error.path} is missing or damaged, so its stage of the training starts again")
         return False
     return True
+
+
+def resumed_options(given: OptionsT, folder: RunFolder) -> OptionsT:
+    """The options that the run began with. Any that are given again must agree, except where it runs."""
+    if "options" not in folder.manifest:
+        raise InputError("this run was saved or updated, not trained here, so there is nothing to resume", folder.path)
+    names = {option.name for option in fields(given)}
+    stored = {name: value for name, value in folder.manifest["options"].items() if name in names}
+    if "device" in names:
+        stored["device"] = vars(given)["device"]
+    saved = type(given)(**stored)
+    for name, value in given.stated().items():
+        if value != (began := getattr(saved, name)):
+            cause = f"the run began with {name} {'unset' if began is None else began}, so it cannot resume with {value}"
+            raise InputError(cause, folder.path)
+    return saved
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Around a training that keeps checkpoints: an interruption then says how to go on."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("the same command with --resume continues from the last checkpoint")
+        raise
