@@ -4,7 +4,7 @@ import copy
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -14,6 +14,8 @@ from link_graphs import COMPANY
 import tercet
 from tercet.links.options import TrainOptions
 from tercet.public import ReadOnlyList, public
+
+MEMBERS = COMPANY.with_name("members")
 
 
 @contextmanager
@@ -46,7 +48,16 @@ def link_job():
     return model.predict("mira_holt", "lives_in", top=50)[["score", "probability"]].to_numpy()
 
 
-@pytest.fixture(scope="module", params=[link_job])
+def node_model(**options):
+    return tercet.nodes.train(MEMBERS, **{"target": "sport", "epochs": 3, "layers": "separate", "hidden": 4} | options)
+
+
+def node_job():
+    model = node_model(gamma=1)
+    return np.append(model.predict(MEMBERS).filter(like="probability").to_numpy(), model.metrics["test"]["loss"])
+
+
+@pytest.fixture(scope="module", params=[link_job, node_job])
 def job(request):
     return request.param, request.param()
 
@@ -131,3 +142,50 @@ def test_a_link_option_without_effect_is_refused_and_its_default_is_not(options)
     with pytest.raises(tercet.InputError, match=f"^{idle} does not apply"):
         TrainOptions(**options).refuse_idle()
     TrainOptions(**options | {idle: getattr(TrainOptions, idle)}).refuse_idle()
+
+
+def scramble(value):
+    """Change in place whatever can be changed."""
+    if isinstance(value, dict | list):
+        for item in list(value.values() if isinstance(value, dict) else value):
+            scramble(item)
+        with suppress(TypeError):
+            value.clear()
+    elif isinstance(value, np.ndarray):
+        value[:] = value[::-1].copy()
+    elif hasattr(value, "iloc"):
+        value.iloc[:] = value.iloc[::-1].to_numpy()
+
+
+def test_nothing_that_a_node_model_hands_out_can_change_it():
+    model = node_model()
+
+    def everything():
+        values = [getattr(model, name) for name in ("ids", "classes", "reading", "chosen", "metrics", "labels")]
+        return [*values, model.embeddings(), model.evaluate(), model.predict(MEMBERS)["prediction"]]
+
+    before = copy.deepcopy(everything())
+    scramble(everything())
+    for now, then in zip(everything(), before, strict=True):
+        assert now.equals(then) if hasattr(now, "equals") else np.array_equal(now, then)
+
+
+def test_a_node_option_that_cannot_apply_is_refused_and_its_default_is_not(cli):
+    model, graph = node_model(), tercet.nodes.read_graph(MEMBERS, target="sport")
+    refused = {
+        "did you mean 'epochs'": lambda: node_model(epoch=2),
+        "did you mean 'resume'": lambda: node_model(resum=True),
+        "did you mean 'encoding'": lambda: model.predict(encodng="cp1252"),
+        "did you mean 'trial'": lambda: model.history(trail=0),
+        "damping does not apply": lambda: node_model(preconditioner="none", damping=0.1),
+        "gamma does not apply": lambda: node_model(recipe="paper", preconditioner="none", gamma=1),
+        "encoding does not apply": lambda: model.predict(encoding="cp1252"),
+        "needs a node table": lambda: model.evaluate(edges=MEMBERS / "edges.csv"),
+        "target does not apply": lambda: tercet.nodes.train(graph, target="district"),
+    }
+    for cause, call in refused.items():
+        with pytest.raises(tercet.InputError, match=cause):
+            call()
+    assert model.predict(encoding=None, directed=False).equals(model.predict())
+    assert "contradicts" in cli("nodes", "predict", "run", "--json", "--format", "csv").err
+    assert "extension says csv" in cli("nodes", "predict", "run", "--json", "--out", "a.csv").err

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_FLOAT_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.eye, torch.rand, torch.randn, torch.linspace)
+_FLOAT_FACTORIES: set[Any] = {torch.empty, torch.zeros, torch.ones, torch.eye, torch.rand, torch.randn, torch.linspace}
 _CONVERSIONS = (Tensor.double, Tensor.half, Tensor.bfloat16)
 
 

@@ -15,8 +15,8 @@ import pytest
 from link_graphs import COMPANY
 
 import tercet
-from tercet.links.embedding import checkpoints
 from tercet.links.embedding.trainer import Trainer
+from tercet.runs import checkpoints
 from tercet.runs.folder import RunFolder, claim_run
 
 RESULT_FILES = ("weights.safetensors", "paths.safetensors", "facts.safetensors", "record.json")

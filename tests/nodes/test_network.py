@@ -72,6 +72,7 @@ def test_network_matches_its_formula(sparse):
         reads="features", inputs=5, hidden=4, outputs=2, operators=names, depth=3, propagation="average"
     )
     network, x = Network(shape, 0.5, 0.5).eval(), torch.randn(9, 5)
+    network.initialise(torch.Generator().manual_seed(0))
     features = SparseMatrix(x.numpy()) if sparse else x
 
     def gathered(values):
@@ -89,8 +90,7 @@ def test_network_matches_its_formula(sparse):
 
 @pytest.mark.parametrize("rate", [0.25, 0.5, 0.99])
 def test_dropout_has_its_rate_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    mask = _dropout_mask((100_001, 3), rate, torch.empty(0))
+    mask = _dropout_mask((100_001, 3), rate, torch.empty(0), torch.Generator().manual_seed(0))
     assert (mask == 0).float().mean() == pytest.approx(rate, abs=0.005)
     assert mask.mean() == pytest.approx(1, abs=0.05)
 

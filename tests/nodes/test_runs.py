@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,6 @@ from tercet import InputError
 
 CASES = Path(__file__).parents[1] / "cases" / "nodes"
 READABLE = {name: case for name, case in json.loads((CASES / "expected.json").read_bytes()).items() if "nodes" in case}
-FIRST_FORMAT = Path(__file__).parents[1] / "saved_runs" / "nodes-1"
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +21,7 @@ def trained(planted, tmp_path_factory):
     old = nodes[:-30]
     predictor = tercet.nodes.train(old, edges[edges.isin(set(old["id"])).all(axis=1)], target="label", epochs=30)
     predictor.save(run := tmp_path_factory.mktemp("nodes") / "run")
-    assert predictor.model.identity is not None
+    assert predictor.run.model.identity is not None
     return predictor, run, nodes, edges
 
 
@@ -69,23 +67,6 @@ def test_an_unrelated_graph_that_reuses_the_ids_is_judged_by_its_features(traine
         by_id.predict(nodes, edges)
 
 
-@pytest.mark.parametrize(
-    "name", ["model.json", "weights.safetensors", "ids.json", "nodes.safetensors", "training.json"]
-)
-def test_a_damaged_run_is_one_error(trained, tmp_path, name):
-    run = shutil.copytree(trained[1], tmp_path / "run")
-    (run / name).write_text("{}")
-    with pytest.raises(InputError, match="missing or damaged"):
-        tercet.nodes.load(run)
-
-
-def test_a_run_in_the_first_format_still_predicts_what_it_did():
-    predictor = tercet.nodes.load(FIRST_FORMAT)
-    written = pd.read_csv(FIRST_FORMAT / "predictions.csv").drop(columns="split")
-    for predictions in (predictor.predict(), predictor.predict(Path(__file__).parents[2] / "examples" / "members")):
-        pd.testing.assert_frame_equal(predictions[written.columns], written, atol=1e-5, check_dtype=False)
-
-
 @pytest.mark.parametrize("name", READABLE)
 def test_each_case_trains_from_the_command_line(cli, tmp_path, name):
     case, tables = READABLE[name], [CASES / name / "nodes.csv", CASES / name / "edges.csv"]
@@ -104,7 +85,8 @@ def test_evaluate_and_predict_commands(cli, trained, write_tables, tmp_path):
     assert json.loads(cli("nodes", "evaluate", run, "--json").out) == predictor.evaluate()
     assert "precision" in cli("nodes", "evaluate", run, "--split", "valid").out
     tables = write_tables(nodes.drop(columns="split"), edges)
-    assert json.loads(cli("nodes", "evaluate", run, *tables, "--json").out)["nodes"] == 300
+    measures = json.loads(cli("nodes", "evaluate", run, *tables, "--json").out)
+    assert (measures["nodes"], measures["left_out"]) == (300 - 136, 136)
     rows = json.loads(cli("nodes", "predict", run, *tables, "--id", "n299", "n4", "--json").out)
     assert [row["id"] for row in rows] == ["n299", "n4"]
     assert "unknown node 'n299'" in cli("nodes", "predict", run, "--id", "n299").err

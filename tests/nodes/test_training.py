@@ -152,3 +152,38 @@ def test_curvature_lifts_sgd_on_cora(shared_data):
     )
     assert [plain.metrics[split]["nodes"] for split in ("train", "valid", "test")] == [1708, 500, 500]
     assert plain.evaluate()["accuracy"] < 0.5 < 0.85 < natural.evaluate()["accuracy"]
+
+
+ONE_NETWORK = {"target": "label", "epochs": 2, "recipe": "paper", "preconditioner": "none"}
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_training_tables_are_measured_without_the_nodes_that_were_learned_from(planted, task):
+    nodes, edges = planted()
+    nodes = nodes.drop(columns="split").assign(label=nodes["label" if task == "classification" else "x1"])
+    model = tercet.nodes.train(nodes, edges, **ONE_NETWORK)
+    again, own = model.evaluate(nodes[::-1], edges), model.evaluate()
+    assert (again["nodes"], again["left_out"]) == (own["nodes"], 270)
+    assert again.get("rmse", again.get("loss")) == pytest.approx(own.get("rmse", own.get("loss")), rel=1e-4)
+    unrelated = nodes.assign(label=np.random.default_rng(0).permutation(nodes["label"]))
+    assert model.evaluate(unrelated, edges)["nodes"] == 300
+    with pytest.raises(InputError, match="trained on all of these"):
+        model.evaluate(nodes.assign(label=nodes["label"].mask(model.predict()["split"] == "test")), edges)
+
+
+@pytest.mark.parametrize("stated", [False, True])
+@pytest.mark.parametrize("odd", ["2.5", "unknown"])
+def test_a_test_label_does_not_choose_the_task(planted, write_tables, stated, odd):
+    nodes, edges = planted()
+    nodes = nodes if stated else nodes.drop(columns="split")
+
+    def before_and_after(labels):
+        table = nodes.assign(label=labels.astype(str))
+        before = tercet.nodes.train(*write_tables(table, edges), **ONE_NETWORK).predict()
+        table.loc[before["split"].eq("test").idxmax(), "label"] = odd
+        return before, tercet.nodes.train(*write_tables(table, edges), **ONE_NETWORK).predict()
+
+    pd.testing.assert_frame_equal(*before_and_after(np.arange(300) % 3))
+    if odd == "unknown":
+        with pytest.raises(InputError, match=r"line \d+: 'unknown'"):
+            before_and_after(np.arange(300) % 5 / 2)

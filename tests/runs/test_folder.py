@@ -16,8 +16,8 @@ from link_graphs import COMPANY
 
 import tercet
 from tercet.errors import DamagedRunError
-from tercet.links.embedding import checkpoints
 from tercet.links.embedding.trainer import Trainer
+from tercet.runs import checkpoints
 from tercet.runs import folder as folders
 from tercet.runs.folder import claim_run, open_run
 
@@ -29,9 +29,7 @@ QUICK = {"epochs": 4, "dim": 8}
 def train(kind, out, seed=0):
     if kind == "links":
         return tercet.train(COMPANY, out=out, seed=seed, **QUICK)
-    model = tercet.nodes.train(MEMBERS, target="sport", epochs=2, layers="separate", hidden=4, seed=seed)
-    model.save(out)
-    return model
+    return tercet.nodes.train(MEMBERS, out=out, target="sport", epochs=2, layers="separate", hidden=4, seed=seed)
 
 
 def answer(kind, run):

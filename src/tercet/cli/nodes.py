@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.output import print_json, print_table, print_text, show_frame
+from tercet.cli.output import output_format, print_json, print_table, print_text, show_frame
 from tercet.io.entities.node_options import GraphOptions
 from tercet.messages import note
 from tercet.nodes.options import NodeOptions
@@ -25,6 +25,7 @@ def train(
     reading: Annotated[GraphOptions, arg(name="")],
     options: Annotated[NodeOptions, arg(name="")],
     edges: _Edges = None,
+    resume: bool = False,
     json: bool = False,
 ) -> None:
     """Learn a column of a node table from features and edges, and save a run.
@@ -33,20 +34,12 @@ def train(
         nodes: The node table; or in place of both tables a folder, an .npz file or a data set's name.
         edges: The edge table: two columns of ids and an optional weight.
         out: A new or empty folder for the run.
+        resume: Continue the run in that folder from its last checkpoint.
         json: Print one JSON object.
     """
-    from tercet.runs.folder import has_run
-
-    has_run(out)
-    graph = tercet.nodes.read_graph(nodes, edges, **asdict(reading))
-    note("read {nodes:,} nodes, {labelled:,} of them labelled, and {edges:,} edges".format_map(graph.summary()))
-    for text in graph.notes:
-        note(text)
-    predictor = tercet.nodes.train(graph, progress=True, **asdict(reading), **asdict(options))
-    predictor.save(out)
-    for text in predictor.reading["notes"][len(graph.notes) :]:
-        note(text)
-
+    predictor = tercet.nodes.train(
+        nodes, edges, out=out, resume=resume, progress=True, **asdict(reading), **asdict(options)
+    )
     trials, metrics = predictor.trials.to_dict("records"), predictor.metrics
     if json:
         about = {"run": str(out), "target": predictor.target, "task": predictor.task, "reading": predictor.reading}
@@ -113,23 +106,26 @@ def predict(
         json: The same as --format json.
     """
     from tercet.graph.names import Names
-    from tercet.io.writing.results import refuse_input_as_output
+    from tercet.nodes.files import protect_output
 
-    refuse_input_as_output(out, nodes, edges)
-    predictions = tercet.nodes.load(run, device).predict(nodes, edges, encoding=encoding)
+    chosen_format = output_format(format, json, out)
+    predictor = tercet.nodes.load(run, device)
+    protect_output(predictor.run, out, nodes, edges)
+    predictions = predictor.predict(nodes, edges, encoding=encoding)
     if id:
         predictions = predictions.iloc[Names(predictions["id"].astype(str).tolist(), kind="node").ids(id)]
-    show_frame(predictions, "json" if json else format, out)
+    show_frame(predictions, chosen_format, out)
 
 
 def _trial_row(trial: dict[str, Any]) -> dict[str, Any]:
     row = {name: trial[name] for name in _TRIAL_COLUMNS}
-    row |= {
-        name: f"{row[name]:g}" if (row[name] or 0) > 0 else "-" for name in ("weight_decay", "self_training", "damping")
-    }
+    for name in ("weight_decay", "self_training", "damping"):
+        is_on = row[name] is not None and row[name] > 0  # a DataFrame has NaN for None
+        row[name] = f"{row[name]:g}" if is_on else "-"
     row |= {name: value for name, value in trial.items() if name.startswith("valid_")}
     return row | {"share": f"{trial['share']:.0%}" if trial["share"] else ""}
 
 
 def _overall(measures: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in measures.items() if name != "by_class" and (value or "unseen" not in name)}
+    hidden = {"by_class"} if measures.get("unseen_class_nodes") else {"by_class", "unseen_class_nodes"}
+    return {name: value for name, value in measures.items() if name not in hidden}

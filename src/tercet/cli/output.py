@@ -6,12 +6,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from tercet.errors import InputError
 from tercet.messages import cell_text, is_number, note, printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Format = Literal["table", "json", "csv", "nt"]
+
+
+def output_format(format: Format, json: bool, out: Path | None) -> Format:
+    """The one format that --format and --json ask for. Call it before any work: it refuses a bad name for --out."""
+    from tercet.io.writing.results import frame_format
+
+    if json and format not in ("table", "json"):
+        raise InputError(f"--json contradicts --format {format}: give one of them")
+    format = "json" if json else format
+    if out is not None:
+        frame_format(out, None if format == "table" else format)
+    return format
 
 
 def print_text(text: str) -> None:

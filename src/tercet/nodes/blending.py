@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tercet.nodes.training import Problem, Trial
+from tercet.nodes.trials import Problem, Trial
 
 _FIRST_PICKS, _GREEDY_PICKS = 3, 3
 _NEWCOMER_HANDICAP = 1.002  # on its loss, so that a network with nothing to add stays out
@@ -30,11 +30,13 @@ def choose_blends(trials: list[Trial], problem: Problem, *, single: bool) -> tup
         members = [Member(best, 1.0, best.scale)]
         return members, members if best in portable else []
     blind = [trial for trial in portable if (trial.settings.layers, trial.settings.depth) == ("own", 0)]
-    winners: list[list[Member]] = [[]]
-    for field in (blind, portable, trials):
-        challenger, holder = _greedy_blend(field, problem), winners[-1]
-        winners.append(challenger if not holder or _clearly_better(challenger, holder, problem) else holder)
-    return winners[-1], winners[-2]
+
+    def winner(holder: list[Member], field: list[Trial]) -> list[Member]:
+        challenger = _greedy_blend(field, problem)
+        return challenger if not holder or _clearly_better(challenger, holder, problem) else holder
+
+    best_portable = winner(_greedy_blend(blind, problem), portable)
+    return winner(best_portable, trials), best_portable
 
 
 def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:

@@ -10,7 +10,7 @@ import torch
 from tercet.io.entities.node_graph import NodeGraph
 from tercet.sparse import SparseMatrix
 
-_WITNESSES = 1000
+_SAMPLE_EDGES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class Identity:
     ids: list[str]
     degree_mean: float
     degree_deviation: float
-    witnesses: list[list[int]]  # (2, some edges), as positions in `ids`
+    sample_edges: list[list[int]]  # (2, some edges), as positions in `ids`
 
     @classmethod
     def fit(cls, graph: NodeGraph) -> "Identity":
@@ -32,17 +32,17 @@ class Identity:
             ids=[str(name) for name in graph.ids],
             degree_mean=float(degrees.mean()),
             degree_deviation=float(degrees.std()) or 1.0,
-            witnesses=pairs[:, :: pairs.shape[1] // _WITNESSES + 1].tolist(),
+            sample_edges=pairs[:, :: pairs.shape[1] // _SAMPLE_EDGES + 1].tolist(),
         )
 
     def recognises(self, graph: NodeGraph) -> bool:
         """Whether this is a version of the graph trained on. Ids do not show it: any graph may count from 0."""
         positions = self._positions(graph)
-        witnesses = np.array(self.witnesses, np.int64)
-        witnesses = witnesses[:, np.isin(witnesses, positions).all(0)]
-        if not witnesses.size:
-            return not self.witnesses[0] and bool((positions >= 0).any())
-        return np.isin(_keys(witnesses), _keys(positions[graph.edges.pairs])).mean() >= 0.5
+        sample_edges = np.array(self.sample_edges, np.int64)
+        sample_edges = sample_edges[:, np.isin(sample_edges, positions).all(0)]
+        if not sample_edges.size:
+            return not self.sample_edges[0] and bool((positions >= 0).any())
+        return np.isin(_keys(sample_edges), _keys(positions[graph.edges.pairs])).mean() >= 0.5
 
     def encode(self, graph: NodeGraph, device: torch.device) -> SparseMatrix:
         positions = self._positions(graph)

@@ -1,8 +1,7 @@
 """What training delivers, and all that is needed to predict on any graph: encoders and a sum of networks."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +10,8 @@ from tercet.errors import InputError
 from tercet.io.entities.node_graph import NodeGraph
 from tercet.nodes.features import Encoder
 from tercet.nodes.identity import Identity
-from tercet.nodes.network import Architecture, Features, Network
-from tercet.nodes.objectives import Classification, Objective, Regression
+from tercet.nodes.network import Features, Network
+from tercet.nodes.objectives import Objective
 from tercet.nodes.operators import Operators
 from tercet.nodes.options import Reads
 
@@ -67,46 +66,3 @@ class Model:
             x = inputs.by_kind[self.networks[place].architecture.reads]
             members.append((self.networks[place].to(x.device), x, multiple))
         return members
-
-    def description(self) -> dict[str, Any]:
-        """Everything but the weights, as JSON."""
-        return {
-            "task": self.objective.task,
-            "objective": asdict(self.objective),
-            "directed": self.directed,
-            "unit_weight": self.unit_weight,
-            "architectures": [asdict(network.architecture) for network in self.networks],
-            "blend": self.blend,
-            "portable_blend": self.portable_blend,
-            "encoder": self.encoder and vars(self.encoder),
-            "identity": self.identity and vars(self.identity),
-        }
-
-    def weights(self) -> dict[str, np.ndarray]:
-        return {
-            f"{number}.{name}": weight.cpu().numpy()
-            for number, network in enumerate(self.networks)
-            for name, weight in network.state_dict().items()
-        }
-
-    @classmethod
-    def restore(cls, description: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> "Model":
-        """Raises KeyError, TypeError or ValueError if the two do not describe a model."""
-        with torch.random.fork_rng(devices=[]):  # building a network draws its initial weights
-            networks = [Network(Architecture(**each)).eval() for each in description["architectures"]]
-        for number, network in enumerate(networks):
-            for name, weight in network.requires_grad_(False).named_parameters():
-                if (saved := weights[f"{number}.{name}"]).shape != weight.shape:
-                    raise ValueError(f"{number}.{name} has shape {saved.shape}")
-                weight.copy_(torch.tensor(saved))
-        objective = {"classification": Classification, "regression": Regression}[description["task"]]
-        return cls(
-            encoder=description["encoder"] and Encoder(**description["encoder"]),
-            identity=description["identity"] and Identity(**description["identity"]),
-            objective=objective(**description["objective"]),
-            directed=description["directed"],
-            unit_weight=description["unit_weight"],
-            networks=networks,
-            blend=description["blend"],
-            portable_blend=description["portable_blend"],
-        )

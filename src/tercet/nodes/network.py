@@ -37,7 +37,7 @@ class GraphLayer(nn.Module):
         super().__init__()
         self.operators = operators
         # Shaped as Linear's (outputs, inputs), but laid out so that the sparse product reads it without a copy.
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(len(operators) * inputs, outputs)).T)
+        self.weight = nn.Parameter(torch.zeros(len(operators) * inputs, outputs).T)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Features, graph: Operators) -> Tensor:
@@ -74,18 +74,24 @@ class Network(nn.Module):
         self.second = GraphLayer(architecture.hidden, architecture.outputs, architecture.operators)
         self.latest_hidden: Tensor | None = None  # before dropout, so that validation need not compute it again
 
-    def forward(self, x: Features, graph: Operators) -> Tensor:
+    @torch.no_grad()
+    def initialise(self, generator: torch.Generator) -> None:
+        """Draw the weights, which are zero until then, on the CPU: every device gets the same start."""
+        for layer in (self.first, self.second):
+            layer.weight.T.copy_(nn.init.xavier_uniform_(torch.empty(layer.weight.T.shape), generator=generator))
+
+    def forward(self, x: Features, graph: Operators, generator: torch.Generator | None = None) -> Tensor:
         hidden = self.first(x, graph).relu_()
         if self.training:
             self.latest_hidden = hidden.detach()
-        return self.from_hidden(hidden, graph)
+        return self.from_hidden(hidden, graph, generator)
 
-    def from_hidden(self, hidden: Tensor, graph: Operators) -> Tensor:
+    def from_hidden(self, hidden: Tensor, graph: Operators, generator: torch.Generator | None = None) -> Tensor:
         if self.training and self.dropout:
-            hidden = hidden * _dropout_mask(hidden.shape, self.dropout, hidden)
+            hidden = hidden * _dropout_mask(hidden.shape, self.dropout, hidden, generator)
         output = self.second(hidden, graph)
         if self.training and self.node_dropout and self.architecture.depth:
-            output = output * _dropout_mask((len(output), 1), self.node_dropout, output)
+            output = output * _dropout_mask((len(output), 1), self.node_dropout, output, generator)
         return self._propagated(output, graph)
 
     def representation(self, x: Features, graph: Operators) -> Tensor:
@@ -102,8 +108,9 @@ class Network(nn.Module):
         return total / (depth + 1)
 
 
-def _dropout_mask(shape: tuple[int, ...], rate: float, like: Tensor) -> Tensor:
+def _dropout_mask(shape: tuple[int, ...], rate: float, like: Tensor, generator: torch.Generator | None) -> Tensor:
     """One random byte for each entry. On a CPU, `torch.dropout` spends longer drawing than the layers take."""
     count, cut = math.prod(shape), round(rate * 256)
-    words = torch.empty((count + 7) // 8, dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    words = torch.empty((count + 7) // 8, dtype=torch.int64, device=like.device)
+    words.random_(-(2**63), None, generator=generator)
     return words.view(torch.uint8)[:count].view(shape).to(like.dtype).ge_(cut).mul_(256 / (256 - cut))

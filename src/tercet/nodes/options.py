@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tercet.errors import InputError
 from tercet.options import Options, bounded
 
 Layers = Literal["own", "convolution", "separate"]
@@ -55,5 +54,8 @@ class NodeOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.preconditioner == "none" and self.damping is not None:
-            raise InputError("damping belongs to K-FAC, and the preconditioner is 'none'")
+        if self.preconditioner == "none":
+            self.refuse("damping", because="it belongs to K-FAC, and the preconditioner is none")
+            never_self_trains = self.self_training == 0 or (self.recipe == "paper" and self.self_training is None)
+            if never_self_trains:
+                self.refuse("gamma", because="it serves K-FAC and self-training, and both are off")

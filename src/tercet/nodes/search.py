@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-import torch
-from rich.console import Console
-from rich.progress import Progress
-
 from tercet.errors import TercetError
+from tercet.nodes.checkpoints import Checkpoints
 from tercet.nodes.options import NodeOptions
-from tercet.nodes.training import Problem, Settings, Trial, train_network
+from tercet.nodes.training import Training
+from tercet.nodes.trials import Problem, Settings, Trial
+from tercet.progress import Progress
 
 Change = dict[str, Any]
 
@@ -26,6 +26,7 @@ _REGULARISATION: list[Change] = [  # strongest first
     {"weight_decay": 3e-5, "output_decay": 1e-5, "dropout": 0.25},
     {"weight_decay": 3e-6, "output_decay": 1e-6, "dropout": 0.0},
 ]
+_LABELS_FOR_LESS_REGULARISATION = (300, 3000, 30_000)  # past each, the search starts a level further down
 _LEVEL_FOR_IDS = 4  # a node's own weights get only that node's share of the gradient
 _PAPER_DAMPINGS = (1.0, 0.1, 0.01, 1e-3, 1e-4)
 _DEFAULT_DAMPINGS = (1.0, 0.01)
@@ -35,9 +36,11 @@ LARGE_GRAPH = 200_000  # nodes; from here on, only the kind of network is search
 class Search:
     """Trains each distinct choice of settings once. What the user has set overrides every choice."""
 
-    def __init__(self, problem: Problem, options: NodeOptions, progress: bool) -> None:
+    def __init__(
+        self, problem: Problem, options: NodeOptions, progress: Progress, checkpoints: Checkpoints | None
+    ) -> None:
         self._problem, self._options = problem, options
-        self._progress = progress and Console(stderr=True).is_terminal
+        self._progress, self._checkpoints = progress, checkpoints
         stated = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
         self._stated = {name: value for name, value in stated.items() if value is not None}
         self._tried: dict[Settings, Trial | None] = {}
@@ -65,8 +68,9 @@ class Search:
 
     def _default(self) -> None:
         large = self._problem.nodes >= LARGE_GRAPH
-        level = 1 + sum(len(self._problem.train_rows) > labels for labels in (300, 3000, 30_000))
-        level = level if "features" in self._problem.inputs else _LEVEL_FOR_IDS
+        level = _LEVEL_FOR_IDS
+        if "features" in self._problem.inputs:
+            level = 1 + sum(len(self._problem.train_rows) > labels for labels in _LABELS_FOR_LESS_REGULARISATION)
         start = self._settings(hidden=64, epochs=100 if large else 200, learning_rate=0.03, **_PROPAGATED)
         start = replace(start, **_REGULARISATION[level])
         if self._options.preconditioner == "kfac":
@@ -79,12 +83,16 @@ class Search:
         if start.reads == "features":
             self._regularised(replace(start, **_FEATURES_ONLY), level)
         kinds = [_PROPAGATED, _SEPARATE, _CONVOLUTION]
-        best = self._best(self._regularised(self._best(start, kinds), level), kinds)
+        best = self._best(start, kinds)
+        best = self._regularised(best, level)
+        best = self._best(best, kinds)
         if len(self._problem.inputs) > 1:
             by_id = replace(start, reads="ids", **_REGULARISATION[_LEVEL_FOR_IDS])
             best = self._best(by_id, [_PROPAGATED, _SEPARATE, vars(best)])
-        best = self._best(best, [{"depth": depth} for depth in ((3, 8, 16) if best.depth else (0, 2))])
-        best = min(self.trials, key=lambda trial: trial.score).settings if self.trials else best
+        depths = (3, 8, 16) if best.depth else (0, 2)
+        best = self._best(best, [{"depth": depth} for depth in depths])
+        if self.trials:  # the network that ignores the edges may still lead
+            best = min(self.trials, key=lambda trial: trial.score).settings
         if self._problem.objective.task == "classification":
             best = self._best(best, [{"self_training": weight} for weight in (0.0, 0.7, 2.0)])
         if self._options.preconditioner != "none":
@@ -118,17 +126,33 @@ class Search:
 
     def _trial(self, settings: Settings) -> Trial | None:
         if settings not in self._tried:
-            # The paper's variants share a start, to compare like with like. A blend gains from differing ones.
-            torch.manual_seed(self._options.seed + (0 if settings.recipe == "paper" else len(self._tried) << 32))
             try:
-                self._tried[settings] = self._train(settings)
+                self._tried[settings] = self._train(len(self._tried), settings)
             except FloatingPointError as error:
                 self._tried[settings], self._failure = None, str(error)
         return self._tried[settings]
 
-    def _train(self, settings: Settings) -> Trial:
-        if not self._progress:
-            return train_network(self._problem, settings)
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(f"network {len(self._tried) + 1}", total=settings.epochs)
-            return train_network(self._problem, settings, lambda epoch: bar.update(task, completed=epoch))
+    def _train(self, earlier: int, settings: Settings) -> Trial:
+        # The paper's variants share their dropout, to compare like with like. A CPU reads only a seed's low 32 bits.
+        seed = self._options.seed + (0 if settings.recipe == "paper" else earlier << 32)
+        training, stage = Training(self._problem, settings, seed), f"network_{earlier + 1}"
+        if self._checkpoints is not None:
+            self._checkpoints.restore(stage, training)
+        describe = partial(_state, stage.replace("_", " "), training)
+        passes, stops_early = settings.epochs + 1, settings.recipe != "paper"
+        with self._progress.steps(passes, describe, done=training.passes, may_stop_early=stops_early) as step:
+            while not training.finished:
+                training.run_pass()
+                step()
+                if self._checkpoints is not None and training.selection.has_result:
+                    self._checkpoints.save_if_due(stage, training)
+        return training.selection.best()
+
+
+def _state(title: str, training: Training) -> str:
+    text = f"{title}: epoch {max(training.passes - 1, 0)}/{training.settings.epochs}"
+    if history := training.selection.history:
+        text += f", loss {history[-1]['train_loss']:.4g}"
+        if "valid_loss" in history[-1]:
+            text += f", validation loss {history[-1]['valid_loss']:.4g}"
+    return text

@@ -1,5 +1,7 @@
 """Which labelled nodes train, which choose, and which only measure."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -42,3 +44,21 @@ def _stated_split(graph: NodeGraph, paper_split: int) -> np.ndarray | None:
         return None
     rest = TRAIN if paper_split == 2 or TRAIN not in graph.split else UNUSED
     return np.where(graph.split == UNUSED, rest, graph.split).astype(np.int8)
+
+
+def were_learned_from(
+    graph: NodeGraph, targets: np.ndarray, run_ids: list[Any], run_targets: np.ndarray, run_split: np.ndarray
+) -> np.ndarray:
+    """Which nodes of a graph a run was trained or validated on.
+
+    Ids do not show it, as any graph may count from 0. They must come with the same labels, far more often than chance.
+    """
+    positions = pd.Index(run_ids).astype(str).get_indexer(pd.Index(graph.ids).astype(str))
+    shared = (positions >= 0) & np.isin(run_split[positions], (TRAIN, VALID))
+    if graph.labels is not None:
+        shared &= graph.labels.notna().to_numpy()
+    if not shared.any():
+        return shared
+    given, learned = targets[shared], run_targets[positions[shared]]
+    by_chance = np.isclose(given, np.random.default_rng(0).permutation(learned)).mean()
+    return shared & (np.isclose(given, learned).mean() >= (1 + by_chance) / 2)

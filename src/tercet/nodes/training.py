@@ -1,205 +1,119 @@
 """Training one network under one choice of settings."""
 
-import copy
 import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tercet.nodes.network import Architecture, Features, Network
+from tercet.nodes.network import Network
 from tercet.nodes.objectives import Objective
-from tercet.nodes.operators import Operator, Operators
-from tercet.nodes.options import Layers, Reads
-from tercet.optim.ensemble import ParameterEnsemble
+from tercet.nodes.selection import Selection
+from tercet.nodes.trials import Problem, Settings, network_for
 from tercet.optim.kfac import KFAC
 
-_PATIENCE, _CLEARLY_WORSE = 40, 1.05
+_GLOBAL_GENERATOR = threading.Lock()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Problem:
-    """What training may see. It holds no test label."""
+class Training:
+    """Pass by pass over the whole graph. A pass measures the weights so far, and all but the last then take a step."""
 
-    nodes: int
-    inputs: dict[Reads, Features]
-    graph: Operators
-    directed: bool
-    objective: Objective
-    train_rows: Tensor
-    train_targets: Tensor
-    valid_rows: Tensor
-    valid_targets: Tensor
+    def __init__(self, problem: Problem, settings: Settings, seed: int) -> None:
+        self.settings, self.device = settings, problem.device
+        self.passes, self.finished = 0, False
+        self._problem = problem
+        self._network = network_for(problem, settings)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._network.initialise(self._generator)
+        if self.device.type != "cpu":
+            self._generator = torch.Generator(self.device).manual_seed(seed)
+        self._parameters = list(self._network.parameters())
+        self._optimizer = _optimizer(self._network, settings)
+        labelled = torch.zeros(problem.nodes, dtype=torch.bool, device=self.device)
+        labelled[problem.train_rows] = True
+        self._unlabelled = (~labelled).nonzero()[:, 0]
+        self._kfac = _preconditioner(self._network, settings, labelled, problem.objective)
+        self._teacher: Tensor | None = None  # the sharpened predictions of the epoch last measured
+        self.selection = Selection(problem, settings, self._network)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The options of one network with nothing left open, but `averaging`: None takes the better on validation."""
-
-    recipe: Literal["default", "paper"]
-    reads: Reads
-    layers: Layers
-    depth: int
-    hidden: int
-    epochs: int
-    optimizer: Literal["adam", "sgd"]
-    learning_rate: float
-    weight_decay: float
-    output_decay: float  # of the second layer
-    dropout: float
-    damping: float | None  # None: no K-FAC
-    gamma: float | None
-    self_training: float
-    averaging: Literal["ensemble", "last"] | None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Trial:
-    """A trained network at its best checkpoint."""
-
-    settings: Settings
-    network: Network
-    averaging: str
-    epoch: int
-    score: float  # the validation loss that checkpoints and settings are compared by
-    scale: float  # the multiple of the outputs that gave it
-    valid_output: Tensor
-    history: list[dict[str, float]]
-
-
-def train_network(problem: Problem, settings: Settings, on_epoch: Callable[[int], None] | None = None) -> Trial:
-    """Draws from PyTorch's global generator. Raises FloatingPointError if no checkpoint is finite."""
-    objective, paper = problem.objective, settings.recipe == "paper"
-    network = _network(problem, settings)
-    optimizer = _optimizer(network, settings)
-    labelled = torch.zeros(problem.nodes, dtype=torch.bool, device=problem.train_rows.device)
-    labelled[problem.train_rows] = True
-    unlabelled = (~labelled).nonzero()[:, 0]
-    kfac = _preconditioner(network, settings, labelled, objective)
-    checkpoints = _Checkpoints(problem, settings, network)
-    self_training = settings.self_training if len(unlabelled) else 0.0
-    teacher: Tensor | None = None
-    parameters = list(network.parameters())
-
-    # Each forward pass measures the weights after `epoch` steps, and all but the last lead to one more.
-    for epoch in range(settings.epochs + 1):
-        output = network(problem.inputs[settings.reads], problem.graph)
-        loss = objective.losses(output.index_select(0, problem.train_rows), problem.train_targets).mean()
+    def run_pass(self) -> None:
+        problem, epoch = self._problem, self.passes
+        self.passes += 1
+        with self._seeded_labels():
+            output = self._network(problem.inputs[self.settings.reads], problem.graph, self._generator)
+        loss = problem.objective.losses(output.index_select(0, problem.train_rows), problem.train_targets).mean()
         if not math.isfinite(train_loss := loss.item()):
-            break
-        clean_output = checkpoints.after_epoch(epoch, train_loss) if epoch else None
-        if on_epoch is not None:
-            on_epoch(epoch)
-        if epoch == settings.epochs or checkpoints.overfitted:
-            break
+            self.finished = True
+            return
+        clean_output = self.selection.after_epoch(epoch, train_loss) if epoch else None
+        if epoch == self.settings.epochs or self.selection.overfitted:
+            self.finished = True
+            return
 
-        weight = self_training * (epoch / settings.epochs) ** (1 if settings.gamma is None else settings.gamma)
-        if weight and paper:
-            guesses = output.index_select(0, unlabelled)
-            loss = loss + weight * objective.losses(guesses, objective.likeliest(guesses.detach())).mean()
-        elif weight:
-            teacher = teacher if clean_output is None else objective.sharpened(clean_output)
-            loss = loss if teacher is None else loss + weight * objective.disagreement(output, teacher)
-        for parameter in parameters:
+        if (on_unlabelled := self._self_training_loss(epoch, output, clean_output)) is not None:
+            loss = loss + on_unlabelled
+        for parameter in self._parameters:
             parameter.grad = None
         loss.backward()
-        if kfac is not None:
-            kfac.step()
-        optimizer.step()
-    return checkpoints.best()
+        if self._kfac is not None:
+            self._kfac.step()
+        self._optimizer.step()
 
-
-class _Checkpoints:
-    """Measures the last iterate and the parameter ensemble on the validation nodes, and keeps the best of either.
-
-    The paper recipe compares plain losses at every epoch. The default compares calibrated ones at every fifth, since
-    self-training and strong weight decay change a network's confidence more than its answers.
-    """
-
-    def __init__(self, problem: Problem, settings: Settings, network: Network) -> None:
-        self._problem, self._settings, self._network = problem, settings, network
-        self._probe = copy.deepcopy(network).eval().requires_grad_(False)
-        self._ensemble = None if settings.averaging == "last" else ParameterEnsemble(network, power=2)
-        self._history: list[dict[str, float]] = []
-        self._best: dict[str, Any] = {"score": math.inf}
-        self._best_weights: list[Tensor] = []
-        self._live: list[Tensor] = list(network.parameters())
-        self._probed: list[Tensor] = list(self._probe.parameters())
-        self._start = time.perf_counter()
-        self._latest_score = math.nan
-
-    @property
-    def overfitted(self) -> bool:
-        """Long past the best checkpoint and well above its loss. The paper recipe always runs to its end."""
-        if self._settings.recipe == "paper" or not self._best_weights:
-            return False
-        waited = self._history[-1]["epoch"] - self._best["epoch"]
-        return waited >= _PATIENCE and self._latest_score > _CLEARLY_WORSE * self._best["score"]
+    def state(self) -> dict[str, Any]:
+        """All that `restore` needs to go on exactly as this training would."""
+        selection = self.selection.state(finished=self.finished)
+        state: dict[str, Any] = {"passes": self.passes, "finished": self.finished, "selection": selection}
+        if self.finished:
+            return state
+        return state | {
+            "weights": self._parameters,
+            "optimizer": [self._optimizer.state[parameter] for parameter in self._parameters],
+            "kfac": self._kfac and self._kfac.state_dict(),
+            "teacher": self._teacher,
+            "generators": {self.device.type: self._generator.get_state()},
+        }
 
     @torch.no_grad()
-    def after_epoch(self, epoch: int, train_loss: float) -> Tensor | None:
-        """The last iterate's output without dropout, at an epoch that is measured."""
-        if self._ensemble is not None:
-            self._ensemble.update()
-        if self._settings.recipe != "paper" and epoch % 5 and epoch != self._settings.epochs:
+    def restore(self, state: dict[str, Any]) -> None:
+        self.passes, self.finished = state["passes"], state["finished"]
+        self.selection.restore(state["selection"])
+        if self.finished:
+            return
+        for parameter, weight, moments in zip(self._parameters, state["weights"], state["optimizer"], strict=True):
+            parameter.copy_(weight)
+            self._optimizer.state[parameter] = moments
+        if self._kfac is not None:
+            self._kfac.load_state_dict(state["kfac"])
+        self._teacher = state["teacher"]
+        if self.device.type in state["generators"]:  # another kind of device draws other numbers anyway
+            self._generator.set_state(state["generators"][self.device.type].cpu())
+
+    def _self_training_loss(self, epoch: int, output: Tensor, clean_output: Tensor | None) -> Tensor | None:
+        settings, objective = self.settings, self._problem.objective
+        ramp = (epoch / settings.epochs) ** (1 if settings.gamma is None else settings.gamma)
+        weight = settings.self_training * ramp
+        if not (weight and len(self._unlabelled)):
             return None
-        row = {"epoch": epoch, "train_loss": train_loss}
-        output = self._measure("last", self._live, row, self._network.latest_hidden)
-        if self._ensemble is not None:
-            self._measure("ensemble", list(self._ensemble.tensors().values()), row)
-        self._history.append(row | {"seconds": time.perf_counter() - self._start})
-        return output
+        if settings.recipe == "paper":
+            guesses = output.index_select(0, self._unlabelled)
+            return weight * objective.losses(guesses, objective.likeliest(guesses.detach())).mean()
+        if clean_output is not None:
+            self._teacher = objective.sharpened(clean_output)
+        return None if self._teacher is None else weight * objective.disagreement(output, self._teacher)
 
-    def _measure(
-        self, averaging: str, weights: list[Tensor], row: dict[str, Any], hidden: Tensor | None = None
-    ) -> Tensor:
-        problem, objective = self._problem, self._problem.objective
-        torch._foreach_copy_(self._probed, weights)
-        if hidden is None:
-            output = self._probe(problem.inputs[self._settings.reads], problem.graph)
-        else:
-            output = self._probe.from_hidden(hidden, problem.graph)
-        valid_output = output.index_select(0, problem.valid_rows)
-        score, scale = math.nan, 1.0
-        if len(valid_output):
-            fit = objective.fit(valid_output, problem.valid_targets)
-            prefix = "valid" if averaging == "last" else "ensemble_valid"
-            if math.isfinite(score := fit["loss"]):
-                row |= {f"{prefix}_{name}": value for name, value in fit.items()}
-                if self._settings.recipe != "paper":
-                    score, scale = objective.calibrated(valid_output, problem.valid_targets)
-            better, self._latest_score = score < self._best["score"], score
-        else:
-            better = bool(output.isfinite().all())
-        if better and self._settings.averaging in (None, averaging):
-            self._best_weights = [each.clone() for each in weights]
-            self._best = {"score": score, "scale": scale, "valid_output": valid_output}
-            self._best |= {"averaging": averaging, "epoch": row["epoch"]}
-        return output
-
-    def best(self) -> Trial:
-        if not self._best_weights:
-            raise FloatingPointError("the loss is not finite")
-        torch._foreach_copy_(self._probed, self._best_weights)
-        return Trial(settings=self._settings, network=self._probe, history=self._history, **self._best)
-
-
-def _network(problem: Problem, settings: Settings) -> Network:
-    separate: tuple[Operator, ...] = ("own", "incoming", "outgoing") if problem.directed else ("own", "incoming")
-    classifies = problem.objective.task == "classification"
-    architecture = Architecture(
-        reads=settings.reads,
-        inputs=int(problem.inputs[settings.reads].shape[1]),
-        hidden=settings.hidden,
-        outputs=problem.objective.outputs,
-        operators=separate if settings.layers == "separate" else (settings.layers,),
-        depth=settings.depth,
-        propagation="convolution" if classifies else "average",
-    )
-    return Network(architecture, settings.dropout, settings.dropout if classifies else 0).to(problem.train_rows.device)
+    @contextmanager
+    def _seeded_labels(self) -> Iterator[None]:
+        """With gamma, K-FAC draws labels from PyTorch's global generator, which is borrowed and put back."""
+        if self._kfac is None or self.settings.gamma is None:
+            yield
+            return
+        seed = int(torch.randint(2**62, (), generator=self._generator, device=self.device))
+        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
 
 
 def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:

@@ -1,93 +1,163 @@
 """From a graph as the user gives it to a trained predictor."""
 
+import json
 from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import scipy.sparse
 import torch
+from xxhash import xxh3_128
 
 from tercet.devices import choose_device
-from tercet.errors import InputError
+from tercet.errors import InputError, UnknownOptionError
 from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
 from tercet.io.entities.node_options import GraphOptions
 from tercet.io.entities.node_sources import read_source
 from tercet.nodes.blending import Member, choose_blends
+from tercet.nodes.checkpoints import Checkpoints
 from tercet.nodes.features import Encoder, has_features
+from tercet.nodes.files import source_files
 from tercet.nodes.identity import Identity
 from tercet.nodes.model import Inputs, Model
-from tercet.nodes.objectives import Classification, Objective, Regression
+from tercet.nodes.objectives import Objective
 from tercet.nodes.operators import typical_weight
 from tercet.nodes.options import NodeOptions
 from tercet.nodes.predictor import NodePredictor
+from tercet.nodes.run import Run, read_run, write_run
 from tercet.nodes.search import LARGE_GRAPH, Search
 from tercet.nodes.splits import assign_split
-from tercet.nodes.training import Problem, Trial
+from tercet.nodes.targets import choose_objective, with_task_settled
+from tercet.nodes.trials import Problem, Trial
+from tercet.paths import PathLike
+from tercet.progress import Progress
+from tercet.public import public
+from tercet.runs.checkpoints import begin, resumable, resumed_options
+from tercet.runs.folder import claim_run, has_run, open_run
+from tercet.runs.protection import fingerprints
 
-_READING = {field.name for field in fields(GraphOptions)}
 
-
-def train(nodes: Any, edges: Any = None, *, progress: bool = False, **options: Any) -> NodePredictor:
+@public
+def train(
+    nodes: Any,
+    edges: Any = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> NodePredictor:
     """Learn a target from the nodes' features and the edges.
 
     The graph is given as to `read_graph`, or is its result. The options are the fields of `GraphOptions` and
-    `NodeOptions`, which are also the command's. `progress` shows a bar if standard error is a terminal.
+    `NodeOptions`, which are also the command's. With `out`, the run and its checkpoints go to that folder, and `resume`
+    continues one that was stopped.
     """
-    if unknown := options.keys() - _READING - {field.name for field in fields(NodeOptions)}:
-        raise InputError(f"no option {min(unknown)!r}")
-    reading = GraphOptions(**{name: value for name, value in options.items() if name in _READING})
-    chosen = NodeOptions(**{name: value for name, value in options.items() if name not in _READING})
-    device = choose_device(chosen.device)
-    graph = read_source(nodes, edges, reading)
-    if graph.labels is None:
-        cause = "the graph has no y to learn" if graph.target else "name the column to learn as the target"
-        raise InputError(cause, graph.path)
-
-    split = assign_split(graph, graph.labels, chosen.paper_split, chosen.seed)
-    objective = _objective(graph, graph.labels, split, chosen.log_target)
-    targets = objective.encode(graph.labels.where(split != UNUSED))
+    if resume and out is None:
+        raise InputError("resume needs the run's folder: give out")
+    reading, chosen = _options(options)
+    choose_device(chosen.device)  # refuses a bad one before any work
+    if out is not None and has_run(out, resume=resume):
+        earlier = open_run(out, "nodes", unfinished=True)
+        reading, chosen = resumed_options(reading, earlier), resumed_options(chosen, earlier)
+    if isinstance(nodes, NodeGraph):
+        _refuse_another_reading(nodes, reading)
+    graph, split = _labelled_graph(read_source(nodes, edges, reading), chosen)
+    objective = choose_objective(graph, graph.labels, split, chosen.log_target)
     untrained = _untrained_model(graph, objective, chosen)
-    inputs = untrained.inputs(graph, device)
-    problem = _problem(untrained, inputs, targets, split, device)
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-        trials = Search(problem, chosen, progress).run()
-    members, portable = choose_blends(trials, problem, single=chosen.recipe == "paper")
-    model = _with_networks(untrained, members, portable)
-
-    arrays = {
-        "output": model.outputs(inputs),
-        "hidden": model.representation(inputs),
-        "target": targets,
-        "split": split,
-    }
-    record = {
+    notes = graph.notes + _notes(graph, untrained, split)
+    record: dict[str, Any] = {
         "target": graph.target,
         "options": asdict(chosen),
         "columns": {"id_column": reading.id_column, "weight_column": reading.weight_column},
-        "reading": graph.summary() | {"notes": graph.notes + _notes(graph, model, split)},
-        "trials": [_describe(trial, members, problem) for trial in trials],
-        "leading": trials.index(members[0].trial),
+        "inputs": fingerprints(*source_files(nodes, edges)),
+        "reading": graph.summary() | {"notes": notes},
     }
-    return NodePredictor(model=model, ids=graph.ids, arrays=arrays, record=record, device=chosen.device)
+    shown = Progress(progress)
+    shown.say("read {nodes:,} nodes, {labelled:,} of them labelled, and {edges:,} edges".format_map(record["reading"]))
+    for note in notes:
+        shown.say(note)
+
+    if out is None:
+        return NodePredictor(_learn(graph, split, untrained, chosen, record, shown, None), chosen.device)
+    with claim_run(out, "nodes", resume=resume) as folder, resumable():
+        begin(folder, asdict(reading) | asdict(chosen), _fingerprint(graph, split))
+        if folder.manifest["complete"]:
+            shown.say("the run is already complete")
+            return NodePredictor(read_run(folder), chosen.device)
+        run = _learn(graph, split, untrained, chosen, record, shown, Checkpoints(folder))
+        write_run(run, folder)
+    return NodePredictor(run, chosen.device)
 
 
-def _objective(graph: NodeGraph, labels: pd.Series, split: np.ndarray, log_target: bool) -> Objective:
-    if graph.task == "regression":
-        if log_target and (negative := (labels < 0).to_numpy()).any():
-            cause = f"log_target needs targets of at least 0, and node {graph.ids[negative.argmax()]!r} has a lower one"
-            raise InputError(cause, graph.path, graph.line(int(negative.argmax())))
-        return Regression.of(labels[split == TRAIN], log_target)
-    if log_target:
-        raise InputError(f"log_target is for regression, and {graph.target!r} was read as classes", graph.path)
-    taught = labels[split == TRAIN].unique().tolist()
-    if len(taught) < 2:
-        cause = f"the training nodes have a single class, {taught[0]!r}, in {graph.target!r}; at least two are needed"
-        raise InputError(cause, graph.path, graph.line(int((split == TRAIN).argmax())))
-    classes = sorted(labels[np.isin(split, (TRAIN, VALID))].unique().tolist())
-    if len(classes) > max(50, np.isin(split, (TRAIN, VALID)).sum() * 0.9):
-        cause = f"nearly every node has a value of its own in {graph.target!r}, such as {classes[0]!r}"
-        raise InputError(f"{cause}: they are neither classes nor numbers", graph.path)
-    return Classification(classes)
+def _learn(
+    graph: NodeGraph,
+    split: np.ndarray,
+    untrained: Model,
+    options: NodeOptions,
+    record: dict[str, Any],
+    progress: Progress,
+    checkpoints: Checkpoints | None,
+) -> Run:
+    assert graph.labels is not None
+    device = choose_device(options.device)
+    targets = untrained.objective.encode(graph.labels.where(split != UNUSED))
+    inputs = untrained.inputs(graph, device)
+    problem = _problem(untrained, inputs, targets, split, device)
+    trials = Search(problem, options, progress, checkpoints).run()
+    members, portable = choose_blends(trials, problem, single=options.recipe == "paper")
+    model = _with_networks(untrained, members, portable)
+    described = [_describe(trial, members, problem) for trial in trials]
+    return Run(
+        model=model,
+        ids=list(graph.ids),
+        outputs=model.outputs(inputs),
+        hidden=model.representation(inputs),
+        targets=targets,
+        split=split,
+        record=record | {"trials": described, "leading": trials.index(members[0].trial)},
+    )
+
+
+def _options(given: dict[str, Any]) -> tuple[GraphOptions, NodeOptions]:
+    reading, training = ({option.name for option in fields(kind)} for kind in (GraphOptions, NodeOptions))
+    UnknownOptionError.check(given, reading | training)
+    return (
+        GraphOptions(**{name: given[name] for name in reading & given.keys()}),
+        NodeOptions(**{name: given[name] for name in training & given.keys()}),
+    )
+
+
+def _refuse_another_reading(graph: NodeGraph, reading: GraphOptions) -> None:
+    as_read = {"target": graph.target, "task": graph.task, "directed": graph.edges.directed}
+    differing = [name for name, value in as_read.items() if getattr(reading, name) != value]
+    reading.refuse(*differing, because="the graph has been read with another; give it to read_graph")
+
+
+def _labelled_graph(graph: NodeGraph, options: NodeOptions) -> tuple[NodeGraph, np.ndarray]:
+    """The graph with its task settled, and each node's split."""
+    if graph.labels is None:
+        cause = "the graph has no y to learn" if graph.target else "name the column to learn as the target"
+        raise InputError(cause, graph.path)
+    split = assign_split(graph, graph.labels, options.paper_split, options.seed)
+    settled = with_task_settled(graph, graph.labels, split)
+    if settled is not graph:  # the same test nodes again, but which nodes may validate depends on the task
+        split = assign_split(settled, settled.labels, options.paper_split, options.seed)
+    return settled, split
+
+
+def _fingerprint(graph: NodeGraph, split: np.ndarray) -> str:
+    """Of all that a training reads, to tell whether a resumed one has the same."""
+    assert graph.labels is not None
+    levels = {name: list(column.categories) for name, column in graph.categories.items()}
+    digest = xxh3_128(json.dumps([graph.ids, graph.labels.tolist(), levels], default=str).encode())
+    numbers: Any = graph.numbers
+    arrays = [numbers.data, numbers.indices, numbers.indptr] if scipy.sparse.issparse(numbers) else [numbers]
+    arrays += [split, graph.edges.pairs, graph.edges.weights, *(column.codes for column in graph.categories.values())]
+    for array in arrays:
+        if array is not None:
+            digest.update(np.ravel(array, order="K").data)
+    return digest.hexdigest()
 
 
 def _untrained_model(graph: NodeGraph, objective: Objective, options: NodeOptions) -> Model:

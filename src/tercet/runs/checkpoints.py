@@ -1,5 +1,6 @@
 """What the checkpoints of every kind of training share. A stage, such as a trial or the refit, has one at a time."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -11,6 +12,35 @@ from tercet.options import Options
 from tercet.runs.folder import RunFolder
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+_WAIT_PER_WRITE, _LEAST_WAIT = 40, 1.0  # keeps writing to a fortieth of the time
+
+
+class Pace:
+    """When the next checkpoint is due. The first is due at once."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def is_far_off(self) -> bool:
+        return self._due - time.monotonic() > _LEAST_WAIT
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        now = time.monotonic()
+        self._due = now + max(_LEAST_WAIT, _WAIT_PER_WRITE * (now - started))
+
+
+def begin(folder: RunFolder, options: dict[str, Any], fingerprint: str) -> None:
+    """Record what a new training starts from, or hold a resumed one to it."""
+    if "data" not in folder.manifest:
+        folder.write_manifest(options=options, data=fingerprint)
+    elif folder.manifest["data"] != fingerprint:
+        raise InputError("the run was started on other facts, so it cannot resume with these", folder.path)
 
 
 def checkpoint_names(stage: str, epoch: int, parts: int = 1) -> list[str]:

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from tercet.runs import nodes_1
 from tercet.runs.folder import RunFolder
 
 # (kind, version): checks such a run's contents, and gives the files that today's version has otherwise, by name.
-MIGRATIONS: dict[tuple[str, int], Callable[[RunFolder], dict[str, Any]]] = {}
+MIGRATIONS: dict[tuple[str, int], Callable[[RunFolder], dict[str, Any]]] = {
+    ("nodes", 1): nodes_1.migrate,
+}
 
 
 def migrated(folder: RunFolder) -> RunFolder:

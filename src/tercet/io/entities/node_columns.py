@@ -90,10 +90,9 @@ def read_target(
     values = None if task == "classification" else read_numbers(table, position, required=stated)
     if task is None:
         visible = values if values is None or split is None else values[split != TEST]
-        task = "classification" if visible is None or _are_class_codes(visible[~np.isnan(visible)]) else "regression"
+        task = "classification" if visible is None or are_class_codes(visible[~np.isnan(visible)]) else "regression"
         if values is not None:
-            other = "regression" if task == "classification" else "classification"
-            notes.append(f"the numbers in {name!r} were taken for {task}; set the task to {other} if that is wrong")
+            notes.append(task_note(name, task))
     if task == "regression":
         return task, pd.Series(values)
 
@@ -109,7 +108,12 @@ def read_target(
     return task, labels
 
 
-def _are_class_codes(values: np.ndarray) -> bool:
+def task_note(target: str | None, task: Task | None) -> str:
+    other = "regression" if task == "classification" else "classification"
+    return f"the numbers in {target!r} were taken for {task}; set the task to {other} if that is wrong"
+
+
+def are_class_codes(values: np.ndarray) -> bool:
     """Whole numbers that repeat: a few of any kind, or many that count up from 0 or 1."""
     distinct = np.unique(values)
     if (distinct % 1).any() or len(distinct) > max(2, len(values) / 2):

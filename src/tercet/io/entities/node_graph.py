@@ -41,6 +41,7 @@ class NodeGraph:
     categories: dict[str, pd.Categorical] = field(default_factory=dict)
     target: str | None = None
     task: Task | None = None
+    task_is_guessed: bool = False  # from a table's values
     labels: pd.Series | None = None  # classes or numbers, missing where a node is unlabelled
     split: np.ndarray | None = None  # TRAIN, VALID, TEST or UNUSED for each node
     path: Path | None = None

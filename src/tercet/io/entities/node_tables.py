@@ -61,6 +61,7 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
         categories=categories,
         target=options.target,
         task=task,
+        task_is_guessed=options.task is None,
         labels=labels,
         split=split,
         path=table.path,

@@ -23,12 +23,14 @@ _TRIPLE = ("head", "relation", "tail")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-def frame_format(path: PathLike) -> str:
-    """The format that the extension names. Call it before long work, to refuse a bad name early."""
-    suffix = format_suffix(path)
-    if suffix not in FRAME_FORMATS:
+def frame_format(path: PathLike, format: str | None = None) -> str:
+    """The format given, or else that of the extension. Call it before long work, to refuse a bad name early."""
+    named = FRAME_FORMATS.get(format_suffix(path))
+    if format is None and named is None:
         raise InputError(f"the extension must be one of {', '.join(FRAME_FORMATS)}", path)
-    return FRAME_FORMATS[suffix]
+    if format and named and format != named and format_suffix(path) != ".txt":  # any text may be called .txt
+        raise InputError(f"the extension says {named}, and the format asked for is {format}: change one", path)
+    return format or str(named)
 
 
 def refuse_input_as_output(out: PathLike | None, *inputs: PathLike | None) -> None:
@@ -38,7 +40,7 @@ def refuse_input_as_output(out: PathLike | None, *inputs: PathLike | None) -> No
 
 def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
     """Write a table without its index, in the format given or else that of the extension."""
-    format = format or frame_format(path)
+    format = frame_format(path, format)
     if format == "parquet":
         with binary_file(path) as file:
             file.write(frame.to_parquet(index=False))

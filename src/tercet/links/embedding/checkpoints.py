@@ -4,18 +4,14 @@ Each process writes a file of its own rows. Only then does the manifest point to
 a kill at any moment leaves one whole checkpoint. Any number of processes can read it.
 """
 
-import time
-
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.shards import Shards
-from tercet.runs.checkpoints import checkpoint_names, commit, is_whole
+from tercet.runs.checkpoints import Pace, checkpoint_names, commit, is_whole
 from tercet.runs.folder import RunFolder
-
-_WAIT_PER_WRITE, _LEAST_WAIT = 40, 1.0  # keeps writing to a fortieth of the time
 
 
 class Checkpoints:
@@ -23,13 +19,16 @@ class Checkpoints:
 
     def __init__(self, folder: RunFolder, shards: Shards) -> None:
         self._folder, self._shards = folder, shards
-        self._due = 0.0
+        self._pace = Pace()
 
     def save_if_due(self, stage: str, trainer: Trainer) -> None:
-        shards, started = self._shards, time.monotonic()
         # A finished stage is worth keeping sooner, as it spares a resume all of its work.
-        if not shards.from_leader(started >= self._due or (trainer.finished and self._due - started > _LEAST_WAIT)):
-            return
+        if self._shards.from_leader(self._pace.is_due() or (trainer.finished and self._pace.is_far_off())):
+            with self._pace.writing():
+                self._save(stage, trainer)
+
+    def _save(self, stage: str, trainer: Trainer) -> None:
+        shards = self._shards
         ensemble = trainer.ensemble.state_dict()
         tensors = _tensors(trainer, ensemble.pop("average"))
         files = checkpoint_names(stage, len(trainer.history), shards.count)
@@ -39,7 +38,6 @@ class Checkpoints:
         if shards.leads:
             commit(self._folder, stage, {"files": files, "history": list(trainer.history), "ensemble": ensemble})
         shards.from_leader(None)
-        self._due = time.monotonic() + max(_LEAST_WAIT, _WAIT_PER_WRITE * (time.monotonic() - started))
 
     def restore(self, stage: str, trainer: Trainer) -> None:
         """Put the trainer where this stage's checkpoint stands. Without a whole one, the stage starts again."""
