@@ -1,16 +1,28 @@
 import csv
+import gzip
+import io
 import json
+import os
+import stat
+import subprocess
+import sys
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+import pyoxigraph
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from tercet import InputError, TercetError, read_triples
 from tercet.cli.output import print_json, print_table, show_frame
 from tercet.io.writing.embeddings import export_embeddings
-from tercet.io.writing.results import write_frame
+from tercet.io.writing.files import text_file
+from tercet.io.writing.results import dump_frame, write_frame
 from tercet.messages import note
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs permissions, pipes and limits")
 
 FRAME = pd.DataFrame(
     {
@@ -118,3 +130,117 @@ def test_export_refuses_an_unknown_extension_before_loading_the_run(cli):
     outcome = cli("export", "no-such-run", "--out", "vectors.bin")
     assert outcome.status == 1
     assert "extension must be one of .parquet" in outcome.err
+
+
+@given(st.lists(st.text(min_size=1) | st.text("_:a.-é%#<>/", min_size=1).map("_:{}".format), min_size=3, max_size=3))
+@example(["_:a:b", "_:a", "_:a."])
+def test_n_triples_parse_for_every_name(names):
+    text = io.StringIO()
+    dump_frame(pd.DataFrame([names], columns=["head", "relation", "tail"]), text, "nt")
+    assert len(list(pyoxigraph.parse(text.getvalue(), pyoxigraph.RdfFormat.N_TRIPLES))) == 1
+
+
+def test_a_name_that_ends_in_gz_is_gzipped_or_refused(tmp_path):
+    export_embeddings(tmp_path / "e.parquet.gz", NAMES, VECTORS)
+    write_frame(FRAME, tmp_path / "a.parquet.gz")
+    for path in tmp_path.iterdir():
+        assert len(pd.read_parquet(io.BytesIO(gzip.decompress(path.read_bytes())))) == 3
+    for name, reader in (("e.tsv.gz", "TensorBoard"), ("e.npz.gz", "NumPy")):
+        with pytest.raises(InputError, match=f"{reader} cannot read"):
+            export_embeddings(tmp_path / name, NAMES, VECTORS)
+    with pytest.raises(InputError, match="extension says npz"):
+        export_embeddings(tmp_path / "e.npz", NAMES, VECTORS, format="parquet")
+
+
+def test_one_long_name_does_not_swell_an_npz_export(tmp_path):
+    names = ["x" * 20_000, *map(str, range(300))]
+    export_embeddings(tmp_path / "e.npz", names, np.ones((301, 2)))
+    assert (tmp_path / "e.npz").stat().st_size < 50_000
+    with np.load(tmp_path / "e.npz") as arrays:
+        assert arrays["names"].tolist() == names
+    with pytest.raises(InputError, match=r"1,000,000 characters long.*parquet"):
+        export_embeddings(tmp_path / "e.npz", ["x" * 10**6, *names[1:]], np.ones((301, 2)))
+
+
+def test_the_projectors_metadata_holds_no_formula(tmp_path):
+    _, metadata, _ = export_embeddings(tmp_path / "e.tsv", ["=1+1", '"=1+1"', "-5"], VECTORS, {"-5": "@x"})
+    assert metadata.read_text() == "name\tlabel\n'=1+1\t'=1+1\n'\"=1+1\"\t'\"=1+1\"\n-5\t'@x\n"
+
+
+@pytest.mark.parametrize("exported_before", [False, True])
+@pytest.mark.parametrize("side_file", ["e.metadata.tsv", "projector_config.pbtxt"])
+def test_a_side_file_of_the_users_stays(tmp_path, side_file, exported_before):
+    if exported_before:
+        export_embeddings(tmp_path / "e.tsv", NAMES, VECTORS)
+    (tmp_path / side_file).write_text("my own notes\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(InputError, match=side_file):
+        export_embeddings(tmp_path / "e.tsv", NAMES, -VECTORS)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_an_export_replaces_its_own_side_files_and_keeps_other_entries(tmp_path):
+    other = 'embeddings {\n  tensor_path: "mine.tsv"\n}'
+    (tmp_path / "projector_config.pbtxt").write_text(other)
+    for names in (NAMES, ["a", "b", "c"]):
+        _, metadata, config = export_embeddings(tmp_path / "e.tsv", names, VECTORS)
+    assert metadata.read_text() == "a\nb\nc\n"
+    assert config.read_text().startswith(other + "\n")
+    assert (config.read_text().count("embeddings {"), config.read_text().count("#")) == (2, 1)
+
+
+def test_two_writers_of_one_path_leave_one_whole_file(tmp_path):
+    path = tmp_path / ("long" * 60 + ".txt")
+    with text_file(path) as slow:
+        slow.write("slow" * 10_000)
+        slow.flush()
+        with text_file(path) as quick:
+            quick.write("quick")
+        assert path.read_text() == "quick"
+        slow.write(".")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["slow" * 10_000 + "."]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    write_frame(FRAME, "~/a.csv")
+    export_embeddings("~/e.tsv", NAMES, VECTORS)
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+@posix_only
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_replaced_file_keeps_its_permissions_and_a_link_stays_a_link(tmp_path, mode):
+    (tmp_path / "a.csv").touch()
+    (tmp_path / "a.csv").chmod(mode)
+    (tmp_path / "link.csv").symlink_to("a.csv")
+    write_frame(FRAME, tmp_path / "link.csv")
+    assert (tmp_path / "link.csv").is_symlink()
+    assert (stat.S_IMODE((tmp_path / "a.csv").stat().st_mode), len(pd.read_csv(tmp_path / "a.csv"))) == (mode, 3)
+
+
+@posix_only
+@pytest.mark.parametrize(("name", "start"), [("e.txt", b"3 4\n"), ("e.npz", b"PK"), ("e.parquet", b"PAR1")])
+def test_a_fifo_stays_a_fifo_and_gets_the_content(tmp_path, name, start):
+    os.mkfifo(tmp_path / name)
+    with open(tmp_path / name, "rb+", buffering=0) as pipe:
+        export_embeddings(tmp_path / name, NAMES, VECTORS)
+        assert pipe.read(100).startswith(start)
+    assert (tmp_path / name).is_fifo()
+
+
+@posix_only
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_short_write_to_standard_output_is_one_error(tmp_path, unbuffered):
+    code = """if True:
+        import resource
+        from tercet.cli import main, output
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # like a full disk
+        main._run = lambda arguments: output.print_text("x" * 2000)
+        main.main([])
+    """
+    with (tmp_path / "answers.csv").open("w") as file:
+        environment = os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"}
+        done = subprocess.run([sys.executable, "-c", code], stdout=file, stderr=subprocess.PIPE, env=environment)
+    assert (done.returncode, done.stderr) == (1, b"error: cannot write to standard output: File too large\n")

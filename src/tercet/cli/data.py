@@ -71,7 +71,8 @@ def export(
     from tercet.io.writing.embeddings import embedding_format
     from tercet.runs.protection import protect
 
-    protect(out)
     embedding_format(out, format)  # refuses a bad name before the run is loaded
-    tercet.load(run).export(out, format=format, relations=relations)
+    model = tercet.load(run)
+    protect(out, trained_on=model.run.record.get("inputs") or ())
+    model.export(out, format=format, relations=relations)
     note(f"wrote {out}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tercet.errors import InputError
+from tercet.errors import InputError, TercetError
 from tercet.messages import cell_text, is_number, note, printable
 
 if TYPE_CHECKING:
@@ -39,20 +39,24 @@ def print_json(value: Any) -> None:
 
 def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
     """Aligned columns, one line a row and never cut short. Numbers go to the right."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = [_column(str(name), [row.get(name) for row in rows]) for name in names]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] or ["(no rows)"]
+    if title:
+        lines.insert(0, printable(title))
+    _write("\n".join(lines) + "\n")
+
+
+def _column(name: str, values: list[Any]) -> list[str]:
+    """The heading, a rule and the values, all equally wide on a terminal."""
     from rich.cells import cell_len
 
-    lines = [printable(title)] if title else []
-    columns = []
-    for name in dict.fromkeys(name for row in rows for name in row):
-        values = [row.get(name) for row in rows]
-        numeric = all(map(is_number, values))
-        cells = [printable(text, keep="") for text in (str(name), *map(cell_text, values))]
-        width = max(map(cell_len, cells))
-        cells.insert(1, "-" * width)
-        gaps = (" " * (width - cell_len(cell)) for cell in cells)
-        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
-    lines += ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] or ["(no rows)"]
-    _write("\n".join(lines) + "\n")
+    cells = [printable(text, keep="") for text in (name, *map(cell_text, values))]
+    width = max(map(cell_len, cells))
+    cells.insert(1, "-" * width)
+    if all(map(is_number, values)):
+        return [" " * (width - cell_len(cell)) + cell for cell in cells]
+    return [cell + " " * (width - cell_len(cell)) for cell in cells]
 
 
 def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None = None) -> None:
@@ -64,7 +68,7 @@ def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None
 
         protect(out)
         write_frame(frame, out, None if format == "table" else format)
-        note(f"wrote {len(frame):,} row{'s' * (len(frame) != 1)} to {out}")
+        note(f"wrote {len(frame):,} {'row' if len(frame) == 1 else 'rows'} to {out}")
     elif format == "table":
         print_table(records(frame))
     else:
@@ -75,6 +79,17 @@ def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None
 
 def _write(text: str, *, utf8: bool = False) -> None:
     """Data for other programs is UTF-8 whatever the locale; text for people escapes what the terminal lacks."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8" if utf8 else None, errors="backslashreplace")
-    sys.stdout.write(text)
+    if not isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.write(text)
+        return
+    rest = memoryview(text.encode("utf-8" if utf8 else sys.stdout.encoding, "backslashreplace"))
+    # Python's unbuffered text layer drops what a full disk does not take, and its buffer fails again at exit.
+    raw: Any = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+    try:
+        sys.stdout.flush()
+        while rest:
+            rest = rest[raw.write(rest) or 0 :]  # None: a pipe that does not block is full for now
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise TercetError(f"cannot write to standard output: {error.strerror}") from error

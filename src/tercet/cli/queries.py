@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.links import Printed
 from tercet.cli.output import print_json, print_table, print_text
+from tercet.cli.rows import Printed
 from tercet.errors import InputError
 from tercet.links.queries.options import QuerySetOptions, SearchOptions
 from tercet.messages import note
@@ -36,10 +36,11 @@ def query(
         only: List just the known answers, or just the predicted ones.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    output.check()
+    model = tercet.load(run, device)
+    output.check(model)
     if text == "-":
         text = sys.stdin.buffer.read(_MOST_BYTES_READ).decode("utf-8-sig", "replace")
-    frame = tercet.load(run, device).query(text, top, only=only, **asdict(search))
+    frame = model.query(text, top, only=only, **asdict(search))
     known, listed = frame.attrs["known_answers"], int(frame["known"].sum())
     nested = output.json or output.format == "json" or (output.out and ".json" in output.out.suffixes)
     output.show(frame if nested else frame.drop(columns="steps"))

@@ -56,7 +56,7 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
 def _column_class(values: list[Any]) -> str:
     if all(map(is_number, values)):
         return ' class="number"'
-    return ' class="long"' * any(len(str(value)) > _NAME_LENGTH for value in values)
+    return ' class="long"' if any(len(str(value)) > _NAME_LENGTH for value in values) else ""
 
 
 def curves(panels: Mapping[str, Mapping[str, tuple[Sequence[float], Sequence[float]]]]) -> str:

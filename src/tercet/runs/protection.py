@@ -22,6 +22,16 @@ def fingerprints(*sources: Any) -> list[dict[str, Any]]:
     return [{"path": os.path.realpath(path), **stamp_of_file(path)} for path in _files_among(sources)]
 
 
+def described_inputs(reading: Mapping[str, Any], options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """In place of `fingerprints`, what a version 1 link run says of its files: each one's path, columns and rows."""
+    tables = [
+        {key: file[key] for key in ("path", "columns", "unused_columns", "rows")} | {"encoding": options["encoding"]}
+        for file in reading["files"]
+        if file["path"]
+    ]
+    return tables + [{"path": options[key]} for key in ("labels", "false_facts") if options[key]]
+
+
 def protect(
     out: PathLike | None,
     *inputs: Any,
@@ -55,11 +65,28 @@ def _files_among(sources: Iterable[Any]) -> list[Path]:
 
 
 def _is_same(path: Path, fingerprint: Mapping[str, Any]) -> bool:
-    """Whether the file is where the training file was, or has its content, perhaps with rows added since."""
+    """Whether the file is where the training file was, or is that file moved, perhaps with rows added since."""
     if any(path.samefile(file) for file in _files_among([fingerprint["path"]])):
         return True
-    size = fingerprint["size"]
-    return 0 < size <= path.stat().st_size and stamp_of_file(path, size)["xxh3"] == fingerprint["xxh3"]
+    if "xxh3" in fingerprint:
+        size = fingerprint["size"]
+        return 0 < size <= path.stat().st_size and stamp_of_file(path, size)["xxh3"] == fingerprint["xxh3"]
+    if "rows" in fingerprint:
+        return _reads_as(path, fingerprint)
+    return path.name == Path(fingerprint["path"]).name
+
+
+def _reads_as(path: Path, table: Mapping[str, Any]) -> bool:
+    """A table of results has further columns, such as the score, so it is never taken for the facts."""
+    from tercet.io.facts.triples import read_triples
+
+    try:
+        found = read_triples(path, columns=table["columns"], encoding=table["encoding"]).reading
+    except InputError:
+        return False
+    has_no_other = {*found["columns"], *found["unused_columns"]} <= {*table["columns"], *table["unused_columns"]}
+    has_its_name = path.name == Path(table["path"]).name
+    return has_no_other and (found["rows"] == table["rows"] or has_its_name)
 
 
 def _belongs_to_a_run(path: Path) -> bool:

@@ -1,29 +1,37 @@
 """Named embeddings in the formats that other tools read."""
 
-import json
 import re
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote
 
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.io.writing.files import atomic_path, text_file
-from tercet.paths import PathLike
+from tercet.io.writing.files import atomic_path, binary_file, format_suffix, is_gzip_name, text_file
+from tercet.io.writing.projector import write_projector
+from tercet.paths import PathLike, user_path
 
 FORMATS = {".parquet": "parquet", ".npz": "npz", ".txt": "word2vec", ".vec": "word2vec", ".tsv": "projector"}
+_NEVER_GZIPPED = {"npz": "NumPy", "projector": "TensorBoard"}  # and who could not read it
+_BYTES_PER_CHARACTER = 4  # in NumPy's arrays of text
+_PADDED_AT_ONCE, _MOST_PADDED_BYTES, _MOST_PADDING = 2**24, 2**30, 100
 
 
 def embedding_format(path: PathLike, format: str | None = None) -> str:
-    """The format given, or else that of the extension."""
-    choices = ", ".join(dict.fromkeys(FORMATS.values()))
+    """The format given, or else that of the extension. Call it before long work, to refuse a bad name early."""
+    choices, named = ", ".join(dict.fromkeys(FORMATS.values())), FORMATS.get(format_suffix(path))
+    format = format or named
     if format is None:
-        format = FORMATS.get(Path(Path(path).name.lower().removesuffix(".gz")).suffix)
-        if format is None:
-            raise InputError(f"the extension must be one of {', '.join(FORMATS)}, or --format one of {choices}", path)
+        raise InputError(f"the extension must be one of {', '.join(FORMATS)}, or --format one of {choices}", path)
     if format not in FORMATS.values():
         raise InputError(f"format must be one of {choices}, got {format!r}")
+    if named in ("parquet", "npz") and format != named:  # the extensions of text say less
+        raise InputError(f"the extension says {named}, and the format asked for is {format}: change one", path)
+    if format in _NEVER_GZIPPED and is_gzip_name(path):
+        raise InputError(f"{_NEVER_GZIPPED[format]} cannot read this format gzipped: leave out .gz", path)
     return format
 
 
@@ -35,7 +43,7 @@ def export_embeddings(
     format: str | None = None,
 ) -> list[Path]:
     """Write one float32 vector per name, with labels if any name has one. Returns the files written."""
-    path, format = Path(path), embedding_format(path, format)
+    path, format = user_path(path), embedding_format(path, format)
     if len(vectors) != len(names):
         raise ValueError(f"{len(names)} names for {len(vectors)} vectors")
     vectors = np.ascontiguousarray(vectors, dtype=np.float32).reshape(len(names), -1)
@@ -51,16 +59,35 @@ def _parquet(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> li
     import pyarrow.parquet
 
     embedding = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    with atomic_path(path) as partial:
-        pyarrow.parquet.write_table(pa.table({**texts, "embedding": embedding}), partial)
+    with binary_file(path) as file:
+        pyarrow.parquet.write_table(pa.table({**texts, "embedding": embedding}), file)
     return [path]
 
 
 def _npz(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> list[Path]:
-    arrays: dict = {f"{key}s": np.array(values, dtype=str) for key, values in texts.items()}
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        np.savez(file, embeddings=vectors, **arrays)
+    """Without pickle, NumPy pads every text to the longest. So the texts are compressed, and the vectors are not."""
+    for key, values in texts.items():
+        lengths = np.fromiter(map(len, values), np.int64)
+        padded = int(lengths.max()) * len(values) * _BYTES_PER_CHARACTER
+        if padded > _MOST_PADDED_BYTES and lengths.max() > _MOST_PADDING * lengths.mean():
+            cause = f"one {key} is {lengths.max():,} characters long, so NumPy would need {padded / 1e9:,.1f} GB"
+            raise InputError(f"{cause} to load the {key}s: export to .parquet", path)
+    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
+        with archive.open(zipfile.ZipInfo("embeddings.npy"), "w", force_zip64=True) as file:
+            np.lib.format.write_array(file, vectors)
+        for key, values in texts.items():
+            with archive.open(f"{key}s.npy", "w", force_zip64=True) as file:
+                _write_texts(file, values)
     return [path]
+
+
+def _write_texts(file: IO[bytes], texts: list[str]) -> None:
+    """As an .npy array, a block at a time."""
+    dtype = np.dtype(f"<U{max(1, *map(len, texts))}")
+    np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": (len(texts),)})
+    rows = max(1, _PADDED_AT_ONCE // dtype.itemsize)
+    for start in range(0, len(texts), rows):
+        file.write(np.array(texts[start : start + rows], dtype).tobytes())
 
 
 def _word2vec(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> list[Path]:
@@ -75,23 +102,7 @@ def _word2vec(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> l
 
 
 def _projector(path: Path, texts: dict[str, list[str]], vectors: np.ndarray) -> list[Path]:
-    """The vectors, their names, and the configuration by which TensorBoard finds both."""
-    metadata = path.with_name(f"{path.stem}.metadata.tsv")
-    config = path.with_name("projector_config.pbtxt")
-    with text_file(path) as file:
-        file.writelines(row + "\n" for row in _number_rows(vectors, "\t"))
-    with text_file(metadata) as file:
-        if len(texts) > 1:  # the projector expects a header just when there are several columns
-            file.write("\t".join(texts) + "\n")
-        for row in zip(*texts.values(), strict=True):
-            file.write("\t".join(re.sub(r"\s", " ", text) for text in row) + "\n")
-    tensor, names = (json.dumps(file.name, ensure_ascii=False) for file in (path, metadata))
-    entry = f"embeddings {{\n  tensor_name: {tensor}\n  tensor_path: {tensor}\n  metadata_path: {names}\n}}\n"
-    earlier = config.read_text(encoding="utf-8") if config.exists() else ""
-    if entry not in earlier:
-        with text_file(config) as file:
-            file.write(earlier + entry)
-    return [path, metadata, config]
+    return write_projector(path, texts, _number_rows(vectors, "\t"))
 
 
 def _number_rows(vectors: np.ndarray, separator: str) -> Iterator[str]:

@@ -10,7 +10,8 @@ from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from tercet.errors import InputError
-from tercet.graph.names import FORMULA_SIGNS, NAME_PREFIX
+from tercet.graph.names import NAME_PREFIX
+from tercet.io.formulas import guarded
 from tercet.io.writing.files import binary_file, format_suffix, text_file
 from tercet.paths import PathLike
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 FRAME_FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", ".json": "json", ".parquet": "parquet", ".nt": "nt"}
 _ROWS_AT_ONCE = 2**16
 _TRIPLE = ("head", "relation", "tail")
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def frame_format(path: PathLike, format: str | None = None) -> str:
@@ -59,8 +59,8 @@ def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
         file.writelines(_statements(frame[list(_TRIPLE)].dropna().itertuples(index=False)))
     else:
         writer = csv.writer(_LineFeeds(file), delimiter="\t" if format == "tsv" else ",")
-        writer.writerow(spreadsheet_safe(str(name)) for name in frame.columns)
-        writer.writerows(_rows(frame, guarded=True))
+        writer.writerow(guarded(str(name)) for name in frame.columns)
+        writer.writerows(_rows(frame, for_spreadsheets=True))
 
 
 def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
@@ -77,7 +77,8 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
     plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)
     with text_file(path) as file:
         for row in rows:
-            file.write(separator.join(row if plain else ('"' + name.replace('"', '""') + '"' for name in row)) + "\n")
+            cells = row if plain else ['"' + name.replace('"', '""') + '"' for name in row]
+            file.write(separator.join(cells) + "\n")
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
@@ -89,12 +90,12 @@ def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
 def json_text(value: Any) -> str:
     """Strict JSON: NaN and infinity become null, and control characters are escaped."""
     text = json.dumps(_plain(value), indent=1, ensure_ascii=False, allow_nan=False)
-    return re.sub(r"[^ -~\n]", lambda char: char[0] if char[0].isprintable() else json.dumps(char[0])[1:-1], text)
+    return re.sub(r"[^ -~\n]", _escaped_unless_printable, text)
 
 
-def spreadsheet_safe(text: str) -> str:
-    """With an apostrophe in front if a spreadsheet would run the text as a formula."""
-    return f"'{text}" if text.startswith(FORMULA_SIGNS) and not _NUMBER.fullmatch(text) else text
+def _escaped_unless_printable(found: re.Match[str]) -> str:
+    character = found[0]
+    return character if character.isprintable() else json.dumps(character).strip('"')
 
 
 def _plain(value: Any) -> Any:
@@ -109,15 +110,15 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _rows(frame: "pd.DataFrame", guarded: bool = False) -> Iterator[tuple[Any, ...]]:
+def _rows(frame: "pd.DataFrame", for_spreadsheets: bool = False) -> Iterator[tuple[Any, ...]]:
     from tercet.io.tables.numbers import widened
 
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         columns = []
         for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items():
             values = (widened(column.to_numpy()) if column.dtype == "float32" else column).tolist()
-            if guarded and column.dtype.kind not in "biuf":
-                values = [spreadsheet_safe(value) if isinstance(value, str) else value for value in values]
+            if for_spreadsheets and column.dtype.kind not in "biuf":
+                values = [guarded(value) if isinstance(value, str) else value for value in values]
             if column.hasnans:
                 values = [None if gap else value for value, gap in zip(values, column.isna().tolist(), strict=True)]
             columns.append(values)
@@ -138,8 +139,10 @@ def _statements(triples: Iterable[Sequence[str]]) -> Iterator[str]:
     from pyoxigraph import BlankNode, NamedNode
 
     def term(name: str, may_be_blank: bool = True) -> str:
+        # Oxigraph builds a blank node whose label has a colon, but parsers, its own too, refuse it.
+        is_blank = may_be_blank and name.startswith("_:") and ":" not in name[2:]
         try:
-            return str(BlankNode(name[2:]) if may_be_blank and name.startswith("_:") else NamedNode(name))
+            return str(BlankNode(name[2:]) if is_blank else NamedNode(name))
         except ValueError:
             return f"<{NAME_PREFIX}{quote(name, safe='')}>"
 
