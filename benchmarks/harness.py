@@ -1,5 +1,6 @@
 """What the benchmarks share: timing a process, describing the machine and saving results."""
 
+import hashlib
 import json
 import os
 import platform
@@ -10,8 +11,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 RESULTS = Path(__file__).parent / "results"
 TERCET = (sys.executable, "-m", "tercet")
@@ -55,14 +59,24 @@ def hardware() -> dict[str, Any]:
         "cpu": model[1] if model else platform.processor(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "instructions": [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in info.split()],
-        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
         "versions": versions,
     }
+
+
+def code_fingerprint() -> str:
+    """Of the tercet that would be imported, committed or not, the benchmarks, the libraries and the machine."""
+    digest = hashlib.sha256(json.dumps(hardware()).encode())
+    for folder in (Path(find_spec("tercet").origin).parent, Path(__file__).parent):
+        for path in sorted(folder.rglob("*.py")):
+            digest.update(path.relative_to(folder).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 def save_result(name: str, result: Mapping[str, Any]) -> Path:
     """Write results/NAME.json, with the command and the hardware."""
     RESULTS.mkdir(exist_ok=True)
     path = RESULTS / f"{name}.json"
-    path.write_text(json.dumps({"command": sys.argv, "hardware": hardware(), **result}, indent=1) + "\n")
+    about = {"command": sys.argv, "hardware": hardware(), "code": code_fingerprint()}
+    path.write_text(json.dumps(about | dict(result), indent=1) + "\n")
     return path

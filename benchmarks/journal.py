@@ -7,22 +7,27 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from harness import RESULTS
+from harness import RESULTS, code_fingerprint
 
 UNFINISHED = 3  # exit status
 
 
 class Journal:
-    """Keeps each result in results/NAME.jsonl; delete that file to measure afresh. Stops after `minutes`."""
+    """Keeps each result in results/NAME.CODE.jsonl, so that other code or another machine measures afresh.
+
+    Stops after `minutes`.
+    """
 
     def __init__(self, name: str, minutes: float | None) -> None:
         RESULTS.mkdir(exist_ok=True)
-        self._path = RESULTS / f"{name}.jsonl"
+        self._path = RESULTS / f"{name}.{code_fingerprint()}.jsonl"
         lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
         whole = [line for line in lines if line.endswith("\n")]
         if whole != lines:
             self._path.write_text("".join(whole))
         self._results = dict(map(json.loads, whole))
+        if self._results:
+            print(f"going on from {len(self._results)} results of this same code in {self._path}", file=sys.stderr)
         self._deadline = None if minutes is None else time.monotonic() + 60 * minutes
 
     def result(self, question: dict[str, Any], compute: Callable[[], Any]) -> Any:

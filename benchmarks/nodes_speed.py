@@ -71,9 +71,8 @@ def main(data: tyro.conf.Positional[Path], repeats: int = 3) -> None:
         rounds = [{name: run(graph) for name, run in CONTENDERS.items()} for _ in range(repeats)]
         for name, times in seconds.items():
             times.append(statistics.median(each[name] for each in rounds))
-    speedups = {
-        name: statistics.geometric_mean(np.divide(seconds["PyG, Adam"], each)) for name, each in seconds.items()
-    }
+    peer = np.min([times for name, times in seconds.items() if name.startswith("PyG")], axis=0)  # on each graph
+    speedups = {name: statistics.geometric_mean(peer / times) for name, times in seconds.items()}
     for name, times in seconds.items():
         print(f"| {name} | {' | '.join(f'{each:.2f}' for each in times)} | {speedups[name]:.1f} |")
     save_result("nodes_speed", {"graphs": graphs, "repeats": repeats, "seconds": seconds, "speedups": speedups})

@@ -2,8 +2,8 @@
 
     python benchmarks/queries.py paper umls wn18rr latency --wn18rr-qa FOLDER [--data FOLDER]
 
-A part whose result is saved is skipped, and trained runs are kept, so the same command resumes. To measure again,
-delete benchmarks/results/queries-PART.json; to train again, also its runs in benchmarks/results/query-runs.
+A part whose result is saved is skipped, and trained runs are kept, so the same command resumes. A change to the code
+or the machine measures afresh.
 """
 
 import argparse
@@ -14,9 +14,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
-from harness import RESULTS, TERCET, measure, save_result
+from harness import RESULTS, TERCET, code_fingerprint, measure, save_result
+from journal import Journal
 
 import tercet
 from tercet.io.betae import write_graph
@@ -32,7 +34,7 @@ def source(name: str, arguments: argparse.Namespace) -> str | Path:
 
 def trained(name: str, data: str | Path, *flags: object) -> Path:
     """In a process of its own, so that this one stays small for the measurements of memory."""
-    run = RESULTS / "query-runs" / name
+    run = RESULTS / "query-runs" / code_fingerprint() / name
     measure([*TERCET, "train", data, "--out", run, *flags, *(["--resume"] if run.exists() else [])])
     return run
 
@@ -130,10 +132,11 @@ def main() -> None:
         return
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part {min(unknown)!r}")
+    journal = Journal("queries", minutes=None)
     for part in arguments.parts or PARTS:
-        if not (path := RESULTS / f"queries-{part}.json").exists():
-            save_result(path.stem, PARTS[part](arguments))
-        print(path.read_text())
+        question = {"part": part, "seeds": arguments.seeds, "data": [str(arguments.data), str(arguments.wn18rr_qa)]}
+        result = journal.result(question, partial(PARTS[part], arguments))
+        print(save_result(f"queries-{part}", result).read_text())
 
 
 if __name__ == "__main__":
