@@ -207,3 +207,20 @@ def test_a_checkpoint_is_used_if_whole_and_passed_over_if_not(tmp_path, monkeypa
     whole = train("links", None)
     assert torch.equal(tercet.load(run).run.embedding.model.entities, whole.run.embedding.model.entities)
     assert not list(run.glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_large_file_is_checked_before_its_tensors_are_given_out(tmp_path, ahead, damaged):
+    arrays = {"b": np.ones((2**10, 2**10 + 1), np.float32), "a": np.arange(3, dtype=np.int8), "c": np.array(0.5)}
+    with claim_run(tmp_path, "links") as folder:
+        folder.write_arrays("a.safetensors", arrays | {"empty": np.ones((0, 3))})
+        folder.write_manifest(complete=True)
+    if damaged:
+        (tmp_path / "a.safetensors").write_bytes((tmp_path / "a.safetensors").read_bytes()[:-1] + b"x")
+    mapped = open_run(tmp_path).map_tensors("a.safetensors", ahead=ahead)
+    if damaged:
+        with pytest.raises(DamagedRunError, match=r"a\.safetensors"):
+            mapped.get()
+    else:
+        assert all(np.array_equal(mapped.get()[name], array) for name, array in arrays.items())

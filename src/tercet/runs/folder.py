@@ -4,8 +4,9 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +17,13 @@ from safetensors.numpy import load_file, save_file
 from tercet.errors import DamagedRunError, InputError, TercetError, is_lack_of_memory
 from tercet.io.writing.files import SCRATCH_SUFFIX, atomic_path
 from tercet.paths import PathLike, user_path
-from tercet.runs.checksums import Stamp, stamp_of_bytes, stamp_of_file
+from tercet.runs.checksums import Stamp, difference, in_background, stamp_of_bytes, stamp_of_file
 from tercet.runs.locks import LOCK, refuse_if_in_use, sole_use
 
 if TYPE_CHECKING:
     import torch
+
+    from tercet.runs.tensors import MappedTensors
 
 FORMAT_VERSION = 2
 MANIFEST = "run.json"
@@ -44,7 +47,7 @@ class RunFolder:
         self.migrated: dict[str, Any] = {}  # for an older run: files as today's version has them, by name
         self._unrecorded: set[str] = set()
         self._verified: set[str] = set()
-        self._stamps_ahead: dict[str, Future[Stamp]] = {}
+        self._stamps_ahead: dict[str, Future[Stamp] | None] = {}
 
     @property
     def version(self) -> int:
@@ -113,23 +116,24 @@ class RunFolder:
             return load_file(path)
 
     def read_tensors(self, name: str, device: "torch.device | str" = "cpu") -> "dict[str, torch.Tensor]":
-        """On the CPU, the file is mapped rather than copied."""
-        import safetensors.torch
+        return self.map_tensors(name).get(device)
+
+    def map_tensors(self, name: str, *, ahead: bool = False) -> "MappedTensors":
+        """The file is checked when its tensors are first asked for or, with `ahead`, from now on in another thread."""
         import torch
 
+        from tercet.runs.tensors import MappedTensors
+
         if name in self.migrated:
-            return {key: torch.as_tensor(array, device=device) for key, array in self.migrated[name].items()}
-        with self.reading(name) as path:
-            tensors = safetensors.torch.load_file(path)
-        return {key: tensor.to(device) for key, tensor in tensors.items()}
+            return MappedTensors({key: torch.as_tensor(each) for key, each in self.migrated[name].items()}, self.path)
+        with self._explaining(name):
+            expected = self.manifest["files"][name] if self.version > 1 else None
+            return MappedTensors.open(self.path / name, expected, ahead)
 
     def verify_ahead(self, *names: str) -> None:
-        """Hash large files in another thread while this one reads the others."""
+        """For `read_arrays`: hash large files in other threads while this one reads the others."""
         if self.version > 1:
-            thread = ThreadPoolExecutor(1)
-            with suppress(RuntimeError):  # where no thread can start, each file is hashed as it is read
-                self._stamps_ahead |= {name: thread.submit(stamp_of_file, self.path / name) for name in names}
-            thread.shutdown(wait=False)
+            self._stamps_ahead |= {name: in_background(partial(stamp_of_file, self.path / name)) for name in names}
 
     def verified(self, name: str) -> Path:
         """The path of a file that is as it was written. Version 1 has no checksums to tell."""
@@ -146,11 +150,8 @@ class RunFolder:
             yield self.path / name if name.endswith(".json") else self.verified(name)  # `read_json` verifies JSON
 
     def _compare(self, name: str, found: Stamp) -> None:
-        expected = self.manifest["files"][name]
-        if found["size"] != expected["size"]:
-            raise ValueError(f"it has {found['size']:,} bytes, and {MANIFEST} says {expected['size']:,}")
-        if found != expected:
-            raise ValueError(f"its checksum is not the one in {MANIFEST}: it was changed, or is another run's")
+        if how := difference(found, self.manifest["files"][name]):
+            raise DamagedRunError(how, self.path / name)
         self._verified.add(name)
 
     @contextmanager
