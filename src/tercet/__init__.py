@@ -7,8 +7,8 @@ from tercet.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tercet import nodes
-    from tercet.io.facts.triples import read_triples
     from tercet.io.inspection import inspect
+    from tercet.io.sources import read_triples
     from tercet.links.predictor import LinkPredictor, load
     from tercet.links.workflow import cross_validate, train
     from tercet.optim.ensemble import ParameterEnsemble
@@ -38,7 +38,7 @@ _HOMES = {
     "inspect": "tercet.io.inspection",
     "load": "tercet.links.predictor",
     "nodes": "tercet.nodes",
-    "read_triples": "tercet.io.facts.triples",
+    "read_triples": "tercet.io.sources",
     "train": "tercet.links.workflow",
     "write_report": "tercet.report.writing",
 }

@@ -14,7 +14,8 @@ CAUSES = {
     "error_four_columns.tsv": "4 columns and no known header.*--columns",
     "error_header_only.tsv": "no triples below the header",
     "error_short_row.tsv": "2 columns where 3 are needed",
-    "error_two_columns.tsv": "2 columns where 3 are needed",
+    "error_head_tail_relation.txt": "looks like the relation.*--columns 0 2 1$",
+    "error_unknown_kinds.csv": "share ids.*--kinds clinic supplier",
 }
 
 
@@ -24,6 +25,7 @@ def test_a_file_reads_as_its_author_meant(name):
     triples = tercet.read_triples(CASES / name, **case.get("options", {}))
     assert sorted(map(list, triples)) == sorted(case["triples"])
     assert triples.skipped_literals == case.get("skipped_literals", 0)
+    assert triples.events == case.get("events", len(triples))
 
 
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if "error" in case])

@@ -87,16 +87,16 @@ def test_rows_and_lines_match_the_csv_module_however_blocks_fall(write, monkeypa
 
     monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
     path = write("rows.txt", content)
-    assert list(zip(*read_rows(path), strict=True)) == expected[1:]
+    assert list(zip(*read_rows(path)[:4], strict=True)) == expected[1:]
     with patch.object(delimited, "regular_columns", return_value=None):
-        assert list(zip(*read_rows(path), strict=True)) == expected[1:]
+        assert list(zip(*read_rows(path)[:4], strict=True)) == expected[1:]
 
 
 @given(text=st.text('ab ,;\t"\r\n', max_size=25), separator=st.sampled_from(",;\t "))
 def test_both_parsers_agree_on_any_text_or_both_refuse_it(folder, text, separator):
     def outcome():
         try:
-            return read_rows(folder / "d.txt", blanks=True)
+            return read_rows(folder / "d.txt", blanks=True)[:4]
         except InputError as error:
             return str(error)
 
@@ -155,9 +155,7 @@ def test_names_that_resemble_structure(write, name, text, first):
         ("a,r,b\nc,r,Doe, Jane\nd,r,e\n", 2, "4 columns where 3.*double quotes"),
         ("head,relation,tail,,\na,r,b,,\nc,r,Doe, Jane,\n", 3, "4 columns where 3"),
         ("date,head,relation,tail,weight\nmay,a,r,b,1\nc,r,d,1\n", 3, "4 columns where 5"),
-        ("Port Elwin,Coastal Union\nAshby Ford,Coastal Union\n", 1, "2 columns where 3"),
-        ("3\n0 1 0\n1 2 0\n2 0 1\n", 1, "1 column where 3"),
-        ("source,target,weight\na,b,1\nb,c,1\nc,a,2\n", 1, "looks like a header"),
+        ("4\n0 1 0\n1 2 0\n2 0 1\n", 1, "1 column where 3.*number of rows"),
         ("a,r,b\nhead,relation,tail\nc,r,d\n", 2, "looks like a header"),
         ("<a:b> <a:c> <a:d> .\n", 1, "N-Triples"),
         ("head,relation,tail,tail\na,r,b,c\n", None, "2 columns are named 'tail'"),

@@ -89,7 +89,7 @@ def test_every_statement_of_a_published_file_is_accounted_for(shared_data, name,
 
 def canonical(path):
     """The facts of a file, with blank nodes named by their place in the graph, and its count of literals."""
-    table, _ = read_rdf(path)
+    table = read_rdf(path).table
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
     terms = ([ox.BlankNode(name[2:]) if name[:2] == "_:" else ox.NamedNode(name) for name in row] for row in rows)
     facts = ox.Dataset(ox.Quad(*row) for row in terms)

@@ -44,6 +44,10 @@ def test_inspect_accounts_for_everything(folder, cli):
     assert report == tercet.inspect(folder)
     assert short_summary(report).splitlines() == [
         "9 triples (6 train, 1 valid, 2 test), 6 entities, 3 relations",
+        "train.txt: head = column 0; relation = column 1; tail = column 2",
+        "first fact: (a, parent, b)",
+        "TEST.csv: head = head; relation = relation; tail = tail",
+        "first fact: (a, parent, b)",
         "left out: 1 duplicate, 1 row (blank)",
         "entities seen only in validation or test: 2, in 2 triples",
         "relations seen only in validation or test: 1",

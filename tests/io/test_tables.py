@@ -40,7 +40,7 @@ def test_typed_cells_become_the_names_that_their_author_sees():
         ([("a", "r", ["b"])], "holds lists"),
         ([("a", "r", "\ud800")], "not valid Unicode"),
         (FRAME.assign(head=["a", np.nan]), "row 2: the head cell is empty"),
-        (FRAME.set_axis(["source", "target", "weight"], axis=1), "no relation column"),
+        (FRAME.set_axis(["weight", "source", "target"], axis=1).assign(weight="high"), "row 1: 'high' .* not a number"),
         (FRAME[:0], "no triples"),
         ([], "no triples"),
         (7, "got a int"),
@@ -53,7 +53,7 @@ def test_bad_data_from_python(source, cause):
 
 @pytest.mark.parametrize(
     ("columns", "cause"),
-    [("head,tail", "three different"), ([0, 1, 3], "no column 3"), (["head", "verb", "tail"], "no column 'verb'")],
+    [("head", "three different"), ([0, 1, 3], "no column 3"), (["head", "verb", "tail"], "no column 'verb'")],
 )
 def test_a_bad_choice_of_columns(write, columns, cause):
     with pytest.raises(InputError, match=cause):
@@ -78,6 +78,19 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_a_margin(tmp_path):
     assert read_triples(path).reading["notes"] == ["read the sheet 'facts', and not 'cover'"]
 
 
+def test_hidden_sheets_and_merged_cells_do_not_mislead(tmp_path):
+    header = ["head", "relation", "tail"]
+    rows = [["Staff"], header, ["mira", "knows", "noor"], [None, "advises", "ivo"], ["ivo", "same"]]
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", {"old": [header, ["a", "r", "b"]], "new": rows}))
+    book["old"].sheet_state = "hidden"
+    for cells in ("A1:C1", "A3:A4", "B5:C5"):
+        book["new"].merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    read = read_triples(tmp_path / "a.xlsx")
+    assert list(read) == [("mira", "knows", "noor"), ("mira", "advises", "ivo"), ("ivo", "same", "same")]
+    assert read.reading["notes"] == ["did not read the hidden sheet 'old'"]
+
+
 def test_a_stray_cell_at_the_end_of_a_sheet_is_refused_before_it_fills_the_memory(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1048576"] = "x"
@@ -88,13 +101,13 @@ def test_a_stray_cell_at_the_end_of_a_sheet_is_refused_before_it_fills_the_memor
 
 def test_questions_keep_their_order_repeats_and_lines(write):
     path = write("ask.tsv", "mira\tknows\t?\n\n\tknows\tnoor\nmira\tknows\nmira\t?\tnoor\n")
-    assert list(zip(*read_rows(path, blanks=True), strict=True)) == [
+    assert list(zip(*read_rows(path, blanks=True)[:4], strict=True)) == [
         ("mira", "knows", None, 1),
         (None, "knows", "noor", 3),
         ("mira", "knows", None, 4),
         ("mira", None, "noor", 5),
     ]
-    assert read_rows(write("tails.csv", "mira,knows,\n"), blanks=True) == (["mira"], ["knows"], [None], [1])
+    assert read_rows(write("tails.csv", "mira,knows,\n"), blanks=True)[:4] == (["mira"], ["knows"], [None], [1])
 
 
 def test_a_header_below_titles_and_the_line_of_each_row(write):

@@ -12,16 +12,18 @@ from tercet.messages import note
 
 _MIRRORS_SHOWN = 20
 
+Data = Annotated[Positional[tuple[str, ...]], arg(metavar="DATA...")]
+
 
 def inspect(
-    data: Annotated[Positional[str], arg(metavar="DATA")],
+    data: Data,
     options: Annotated[ReadOptions, arg(name="")],
     json: bool = False,
 ) -> None:
     """Show what was read from a file, what was skipped, and why.
 
     Args:
-        data: A file of facts, a folder with train, valid and test files, or a data set's name.
+        data: One or more files of facts, a folder with train, valid and test files, or a data set's name.
         json: Print one JSON object.
     """
     from tercet.io.inspection import inspect_split, short_summary
@@ -46,7 +48,6 @@ def _file_row(file: dict[str, Any]) -> dict[str, Any]:
     return {
         "file": Path(file["path"]).name,
         "format": file["format"],
-        "head, relation, tail": ("" if file["header"] else "columns ") + ", ".join(file["columns"]),
         "rows": file["rows"],
         "duplicates": file["duplicates"],
         "triples": file["triples"],

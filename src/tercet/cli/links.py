@@ -10,7 +10,7 @@ from tyro.conf import Positional, arg
 import tercet
 from tercet.cli.output import Format, print_json, print_table, print_text, show_frame
 from tercet.errors import InputError
-from tercet.io.options import FileOptions
+from tercet.io.options import FileOptions, TableOptions
 from tercet.links.queries.options import QuerySetOptions
 from tercet.messages import note
 
@@ -114,7 +114,7 @@ def evaluate(
 
 def predict(
     run: Positional[Path],
-    reading: Reading,
+    reading: Annotated[TableOptions, arg(name="")],
     output: Printed,
     head: str | None = None,
     relation: str | None = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 import tercet
+from tercet.cli.data import Data
 from tercet.cli.links import Reading, print_metrics
 from tercet.cli.output import print_json, print_text
 from tercet.links.options import TrainOptions
@@ -14,7 +15,7 @@ from tercet.messages import note
 
 
 def train(
-    data: Positional[str],
+    data: Data,
     out: Path,
     options: Annotated[TrainOptions, arg(name="")],
     resume: bool = False,
@@ -23,7 +24,7 @@ def train(
     """Learn from a file of facts and save a run.
 
     Args:
-        data: A file of facts, a folder with train, valid and test files, or a data set's name.
+        data: One or more files of facts, a folder with train, valid and test files, or a data set's name.
         out: A new or empty folder for the run.
         resume: Continue the run in that folder from its last checkpoint.
         json: Print one JSON object.
@@ -43,12 +44,12 @@ def train(
 
 
 def cross_validate(
-    data: Positional[str], options: Annotated[TrainOptions, arg(name="")], folds: int = 10, json: bool = False
+    data: Data, options: Annotated[TrainOptions, arg(name="")], folds: int = 10, json: bool = False
 ) -> None:
     """Measure a set of options by k-fold cross-validation over all facts.
 
     Args:
-        data: A file of facts, a folder with train, valid and test files, or a data set's name.
+        data: One or more files of facts, a folder with train, valid and test files, or a data set's name.
         folds: The number of folds.
         json: Print one JSON object.
     """

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_ODD_MIXER = 0x2545F4914F6CDD1D
+
 
 def no_triples() -> np.ndarray:
     return np.empty((0, 3), dtype=np.int32)
@@ -54,6 +56,20 @@ def triple_keys(ids: np.ndarray) -> np.ndarray:
     return keys
 
 
+def event_keys(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """One int64 per (key, time), equal just where both are."""
+    # Numbering keys and times is slow, so a hash first sets apart the many events that occur once.
+    hashes = (times + 0.0).view(np.int64)  # adding turns −0 into 0
+    hashes ^= hashes >> 32
+    hashes *= _ODD_MIXER
+    hashes += keys
+    suspects = np.flatnonzero(is_among(hashes, _repeated(hashes)))
+    triples, moments = (np.unique(column[suspects], return_inverse=True)[1] for column in (keys, times))
+    events = np.arange(-len(keys), 0)
+    events[suspects] = pair_keys(triples, moments, len(suspects))
+    return events
+
+
 def occur_in(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each row of (n, 3) ids, whether it is a row of `others` too."""
     if not len(triples):
@@ -65,16 +81,20 @@ def occur_in(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def first_occurrences(keys: np.ndarray) -> np.ndarray | slice:
     """What selects the first occurrence of each key, in their order."""
-    ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    repeated = _repeated(keys)
     if not len(repeated):
         return slice(None)
-    del ordered
     # The stable sort that finds first occurrences is ten times as slow, so only the repeated rows get it.
     drop = is_among(keys, repeated)
     suspects = np.flatnonzero(drop)
     drop[suspects[np.unique(keys[suspects], return_index=True)[1]]] = False
     return ~drop
+
+
+def _repeated(keys: np.ndarray) -> np.ndarray:
+    """The keys that occur more than once, sorted."""
+    ordered = np.sort(keys)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
 
 
 def distinct_rows(ids: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tercet.graph.arrays import distinct_rows, first_occurrences, no_triples, triple_keys
+from tercet.graph.arrays import distinct_rows, event_keys, first_occurrences, is_among, no_triples, triple_keys
 from tercet.graph.attributes import Attribute
 
 Clock = Literal["date", "step"]
@@ -31,19 +31,28 @@ class Facts:
         weights = None if self.weights is None else self.weights[chosen]
         return Facts(self.triples[chosen], times, weights)
 
-    def distinct(self) -> "Facts":
-        """The first occurrence of each triple or, with times, of each event."""
-        if self.times is None:
-            return self[first_occurrences(triple_keys(self.triples))]
-        # Numbering triples and times is slow, so only the facts that share their time are compared.
-        ordered = np.sort(self.times)
-        suspects = np.flatnonzero(np.isin(self.times, ordered[1:][ordered[1:] == ordered[:-1]]))
-        triples = np.unique(triple_keys(self.triples[suspects]), return_inverse=True)[1]
-        moments = np.unique(self.times[suspects], return_inverse=True)[1]
-        kept = np.ones(len(self), bool)
-        kept[suspects] = False
-        kept[suspects[first_occurrences(triples * len(suspects) + moments)]] = True
-        return self[kept]
+    def distinct(self, undirected: tuple[int, ...] = ()) -> "Facts":
+        """The first occurrence of each triple or, with times, of each event, with the largest of its weights.
+
+        In an `undirected` relation, a fact repeats its mirror image too.
+        """
+        triples = self.triples
+        if undirected:
+            turned = np.isin(triples[:, 1], undirected) & (triples[:, 0] > triples[:, 2])
+            triples = np.where(turned[:, None], triples[:, ::-1], triples)
+        keys = triple_keys(triples)
+        if self.times is not None:
+            keys = event_keys(keys, self.times)
+        kept = first_occurrences(keys)
+        if self.weights is None or isinstance(kept, slice):
+            return self[kept]
+        repeated = np.flatnonzero(is_among(keys, np.sort(keys[~kept])))
+        groups = np.unique(keys[repeated], return_inverse=True)[1]
+        largest = np.zeros(len(repeated), self.weights.dtype)
+        np.maximum.at(largest, groups, self.weights[repeated])
+        weights = self.weights.copy()
+        weights[repeated] = largest[groups]
+        return replace(self, weights=weights)[kept]
 
     @staticmethod
     def joined(*parts: "Facts") -> "Facts":

@@ -1,77 +1,47 @@
-"""A graph from whatever the user names: a file, a folder of splits, a data set, a DataFrame or a list."""
+"""A graph from whatever the user names: files, a folder of splits, a data set, or an object in Python."""
 
-from dataclasses import replace
-from itertools import chain
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from unicodedata import is_normalized, normalize
 
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.arrays import distinct_rows
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.split import Split
 from tercet.io.datasets import catalogue
-from tercet.io.entities.labels import read_labels
-from tercet.io.facts import rdf
-from tercet.io.facts.triples import Triples, read_part
-from tercet.io.options import FileOptions, ReadOptions
-from tercet.io.tables.layout import NoRows
-from tercet.io.tables.streams import unpacked_name
-from tercet.io.tables.table import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, is_path
+from tercet.io.facts.rdf import LITERAL
+from tercet.io.folders import in_order, split_files, split_of
+from tercet.io.merging import Files, read_files, read_further
+from tercet.io.options import Columns, FileOptions, ReadOptions, is_path
 
-_SPLIT_OF = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "validation", "val", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_DATA_SUFFIXES = ("", ".txt", ".tsv", ".tab", ".csv", ".triples", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, *rdf.FORMATS)
+_ROWS_AT_ONCE = 2**16
 
 
 def read_split(data: Any, options: ReadOptions | None = None) -> Split:
     """A folder or a data set brings its own splits. From any other source, all facts go into `train`."""
-    options = options or ReadOptions()
-    sources, notes = _locate(data)
-    splits = {}
-    for split, source in sources.items():
-        try:
-            splits[split] = read_part(source, options.columns, options.encoding, main=split == "train")
-        except NoRows:
-            if split == "train":
-                raise
-            notes.append(f"{source} holds no triples")
-    merged = _merged(splits, notes)
-    return merged if options.labels is None else replace(merged, graph=_with_labels(merged.graph, options))
+    files, notes = _locate(data)
+    return read_files(files, options or ReadOptions(), notes)
 
 
 def read_additions(source: Any, options: FileOptions, like: Graph) -> Graph:
     """Further facts for a graph, read as its own were. The result has its own lists of names."""
-    return _merged({"train": read_part(source, options.columns, options.encoding, main=True)}, []).graph
+    return read_further(source, options, like)
 
 
-def split_files(folder: Path) -> tuple[dict[str, Path], list[Path]]:
-    """The file of each split, by its name alone, and the other files that might hold data."""
-    found: dict[str, Path] = {}
-    others = []
-    for path in sorted(folder.iterdir()):
-        name = Path(unpacked_name(path))
-        if path.is_dir() or name.suffix not in _DATA_SUFFIXES or path.name.startswith("."):
-            continue
-        if (split := _SPLIT_OF.get(name.stem)) is None:
-            others.append(path)
-        elif found.setdefault(split, path) != path:
-            raise InputError(f"both {found[split].name} and {path.name} could be the {split} file: keep one", folder)
-    if "train" not in found:
-        names = ", ".join(path.name for path in [*found.values(), *others][:10]) or "no data files"
-        cause = f"no training file such as train.txt or train.tsv (the folder has {names})"
-        raise InputError(f"{cause}: rename one, or name a file in place of the folder", folder)
-    return {split: found[split] for split in ("train", "valid", "test") if split in found}, others
+def _is_several(data: Any) -> bool:
+    return isinstance(data, list | tuple) and len(data) > 0 and all(map(is_path, data))
 
 
-def _locate(data: Any) -> tuple[dict[str, Any], list[str]]:
+def _locate(data: Any) -> tuple[Files, list[str]]:
+    if isinstance(data, tuple) and not data:
+        raise InputError("name the data: one or more files, a folder or a data set")
+    if _is_several(data):
+        return _locate(data[0]) if len(data) == 1 else (_several([Path(path).expanduser() for path in data]), [])
     if not is_path(data):
-        return {"train": data}, []
+        return [("train", data)], []
     if data == "":
         raise InputError("the name of the data is empty")
     path = Path(data).expanduser()
@@ -80,72 +50,92 @@ def _locate(data: Any) -> tuple[dict[str, Any], list[str]]:
         if name in catalogue.NODE_DATASETS:
             raise InputError(f"{name} is a data set of labelled nodes: use `tercet nodes train {name}`")
         if name is None:
-            known = f"; the data sets are {', '.join(catalogue.GRAPH_DATASETS)}"
-            raise InputError("no such file or folder" + known * (path.name == path.stem == str(data)), path)
+            is_bare_word = path.name == path.stem == str(data)
+            known = f"; the data sets are {', '.join(catalogue.GRAPH_DATASETS)}" if is_bare_word else ""
+            raise InputError(f"no such file or folder{known}", path)
         path = catalogue.fetch_dataset(name)
     if not path.is_dir():
-        return {"train": path}, []
+        return [("train", path)], []
     files, others = split_files(path)
-    names = ", ".join(other.name for other in others[:10]) + ", ..." * (len(others) > 10)
-    return dict(files), [f"not read: {names}"] if others else []
+    names = ", ".join(other.name for other in others[:10]) + (", ..." if len(others) > 10 else "")
+    return files, [f"not read: {names}"] if others else []
 
 
-def _merged(splits: dict[str, Triples], notes: list[str]) -> Split:
-    parts = list(splits.values())
-    entities, entity_ids, entity_twins = _union([part.entities for part in parts])
-    relations, relation_ids, relation_twins = _union([part.relations for part in parts])
-    twins = entity_twins | relation_twins
-    ids = {split: part.ids for split, part in splits.items()}
-    if len(parts) > 1 or twins:
-        for (split, old), entity, relation in zip(ids.items(), entity_ids, relation_ids, strict=True):
-            new = np.stack([entity[old[:, 0]], relation[old[:, 1]], entity[old[:, 2]]], axis=1)
-            ids[split] = distinct_rows(new) if twins else new
-    if twins:
-        notes = [*notes, f"names joined with their twins in another Unicode form: {len(twins):,}"]
-    files = [
-        {
-            "split": split,
-            **part.reading,
-            "triples": len(ids[split]),
-            "duplicates": part.reading["rows"] - len(ids[split]),
-        }
-        for split, part in splits.items()
-    ]
-    labels = {twins.get(name, name): label for part in reversed(parts) for name, label in part.labels.items()}
-    known = {*entities, *relations} if labels else set()
-    # A type in a held-out file is a fact to predict, so only those of the training file are known.
-    types = {kind: [twins.get(name, name) for name in names] for kind, names in splits["train"].types.items()}
-    labels = {name: label for name, label in labels.items() if name in known}
-    facts = {split: Facts(triples) for split, triples in ids.items()}
-    reading = {"files": files, "notes": notes}
-    graph = Graph(entities, relations, facts["train"], labels=labels, types=types, reading=reading)
-    return Split(graph, facts.get("valid", Facts()), facts.get("test", Facts()))
+def _several(paths: list[Path]) -> Files:
+    """Files named as splits are splits. Any others are all for training."""
+    splits = {split_of(path): path for path in paths}
+    if "train" in splits and None not in splits and len(splits) == len(paths):
+        return in_order((split, path) for split, path in splits.items() if split)
+    return [("train", path) for path in paths]
 
 
-def _union(lists: list[list[str]]) -> tuple[list[str], list[np.ndarray], dict[str, str]]:
-    """The names of all these sorted lists, sorted; each list as positions among them; and the twins that were joined.
+@dataclass(frozen=True, eq=False, repr=False)
+class Triples:
+    """Distinct triples in the order of the source. Iterating gives (head, relation, tail) names."""
 
-    An accent can be stored in two ways that look the same. Where a name occurs in both, the composed one stays.
+    graph: Graph
+    """With times, weights, kinds and attributes."""
+
+    @property
+    def entities(self) -> list[str]:
+        """Sorted, as are the relations."""
+        return self.graph.entities
+
+    @property
+    def relations(self) -> list[str]:
+        return self.graph.relations
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.graph.labels
+
+    @property
+    def types(self) -> dict[str, list[str]]:
+        return self.graph.types
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """int32 (n, 3). An undirected edge is there once, as it was written."""
+        facts = self.graph.facts
+        return facts.triples if facts.times is None else Facts(facts.triples).distinct(self.graph.undirected).triples
+
+    @property
+    def events(self) -> int:
+        """The number of facts, if the same triple at another time is another fact."""
+        return len(self.graph.facts)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The account of the source, or of the first of several."""
+        return self.graph.reading["files"][0]
+
+    @property
+    def duplicates(self) -> int:
+        return sum(file["duplicates"] for file in self.graph.reading["files"])
+
+    @property
+    def skipped_literals(self) -> int:
+        return sum(file["skipped"].get(LITERAL, 0) for file in self.graph.reading["files"])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[tuple[str, str, str]]:
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            yield from self.graph.named(self.ids[start : start + _ROWS_AT_ONCE])
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} triples of {len(self.entities):,} entities and {len(self.relations):,} relations>"
+
+
+def read_triples(source: Any, columns: Columns = None, encoding: str | None = None, **options: Any) -> Triples:
+    """The distinct triples of a file, of several, or of a DataFrame, a list, a graph or a sparse matrix.
+
+    columns: the head, relation and tail columns, or the head and tail alone, as header names or positions from 0.
+    encoding: that of a text file which is not UTF-8.
+    options: the other fields of `ReadOptions`.
     """
-    names = lists[0] if len(lists) == 1 else sorted(dict.fromkeys(chain.from_iterable(lists)))
-    twins = {name: normalize("NFC", name) for name in names if not is_normalized("NFC", name)}
-    if len(lists) == 1 and not twins:
-        return names, [np.arange(len(names), dtype=np.int32)], {}
-    present = set(names)
-    twins = {name: composed for name, composed in twins.items() if composed in present}
-    names = [name for name in names if name not in twins]
-    position = {name: at for at, name in enumerate(names)}
-    position |= {name: position[composed] for name, composed in twins.items()}
-    return names, [np.fromiter(map(position.__getitem__, part), np.int32, len(part)) for part in lists], twins
-
-
-def _with_labels(graph: Graph, options: ReadOptions) -> Graph:
-    entities = set(graph.entities)
-    described, account = read_labels(options.labels, options.encoding, entities | set(graph.relations))
-    types = dict(graph.types)
-    for kind, names in described.types.items():
-        if members := [name for name in dict.fromkeys(types.get(kind, []) + names) if name in entities]:
-            types[kind] = members
-    return replace(
-        graph, labels=graph.labels | described.labels, types=types, reading=graph.reading | {"labels": account}
-    )
+    chosen = ReadOptions(columns=columns, encoding=encoding, **options)  # type: ignore[arg-type]
+    is_several = _is_several(source) and Path(source[0]).expanduser().exists()
+    files = [("train", path) for path in source] if is_several else [("train", source)]
+    return Triples(read_files(files, chosen, join_twins=False).graph)

@@ -252,7 +252,7 @@ class LinkPredictor:
 
     def update(self, triples: Any, progress: bool = False, **reading: Any) -> "LinkPredictor":
         """A new model that also knows these facts, and any entities and relations that they bring."""
-        from tercet.io.facts.triples import read_triples
+        from tercet.io.sources import read_triples
         from tercet.links.updating import update_run
 
         return LinkPredictor(update_run(self.run, read_triples(triples, **reading), self._job(progress)))

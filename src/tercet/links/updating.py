@@ -14,7 +14,7 @@ from tercet.graph.index import FactIndex, forwards, index_near
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.names import Names
 from tercet.graph.split import Split, TrainingSplit
-from tercet.io.facts.triples import Triples
+from tercet.io.sources import Triples
 from tercet.links.budgets import path_budgets
 from tercet.links.embedding.memory import require_memory
 from tercet.links.embedding.objective import Oversampling

@@ -78,7 +78,7 @@ def _is_same(path: Path, fingerprint: Mapping[str, Any]) -> bool:
 
 def _reads_as(path: Path, table: Mapping[str, Any]) -> bool:
     """A table of results has further columns, such as the score, so it is never taken for the facts."""
-    from tercet.io.facts.triples import read_triples
+    from tercet.io.sources import read_triples
 
     try:
         found = read_triples(path, columns=table["columns"], encoding=table["encoding"]).reading

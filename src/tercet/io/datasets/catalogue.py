@@ -10,6 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.errors import InputError, TercetError
+from tercet.io.folders import split_files
+from tercet.io.merging import read_files
+from tercet.io.options import ReadOptions
+from tercet.io.tables.streams import check_unpacked_size
 
 _SPLITS = ("train", "valid", "test")
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/f3c0eb286025410fa5b4c04696c918264163d0ca"
@@ -143,9 +147,6 @@ def _prepare(name: str, downloads: list[Path], ready: Path) -> None:
 
 
 def _prepare_graph(downloads: list[Path], ready: Path) -> dict[str, int]:
-    from tercet.io.sources import read_split
-    from tercet.io.tables.streams import check_unpacked_size
-
     ready.mkdir()
     for download in downloads:
         if not download.name.endswith(".tar.gz"):
@@ -159,7 +160,7 @@ def _prepare_graph(downloads: list[Path], ready: Path) -> dict[str, int]:
                 if member.isfile() and file in _TEXT_FILES and (content := archive.extractfile(member)):
                     with (ready / file).open("wb") as copy:
                         shutil.copyfileobj(content, copy)
-    graph = read_split(ready).graph
+    graph = read_files(split_files(ready)[0], ReadOptions()).graph
     # Published sizes count the lines of a text file, and the distinct statements of an ontology.
     size = "triples" if downloads[0].suffix == ".owl" else "rows"
     splits = {file["split"]: file[size] for file in graph.reading["files"]}

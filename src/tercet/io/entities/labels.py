@@ -1,48 +1,88 @@
-"""Display labels and types from a table of ids."""
+"""The table that --labels names."""
 
-from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
-from tercet.io.facts.rdf import Descriptions
-from tercet.io.facts.roles import header_word
-from tercet.io.tables.table import read_table
+import numpy as np
+import pyarrow.compute as pc
 
-_WORDS = (
-    ("id", "entity", "entityid", "node", "nodeid", "identifier", "iri", "uri", "key", "code", "relation", "name"),
-    ("label", "name", "title", "displayname", "entityname", "nodename"),
-    ("type", "kind", "class", "category", "entitytype", "nodetype"),
-)
+from tercet.graph.graph import Graph
+from tercet.io import headers
+from tercet.io.entities.descriptions import Describer, Description, is_named
+from tercet.io.facts import first_row
+from tercet.io.tables.layout import is_title
+from tercet.io.tables.table import Table, read_table
 
 
-def read_labels(source: Any, encoding: str | None, names: Container[str]) -> tuple[Descriptions, dict[str, Any]]:
-    """What the table says about `names`, and an account of its rows. An id may have a row for each of its types."""
-    table = read_table(source, encoding=encoding, header=lambda cells: _positions(cells) is not None, min_columns=2)
-    width = len(table.columns)
-    positions = _positions(table.header) if table.header else [0, 1, 2 if width == 3 else None]
-    if positions is None or (table.header is None and width not in (2, 3)):
-        raise table.error("a table of labels needs the header id, label, type (one of the last two may be absent)")
-    ids, labels, types = ([None] * len(table) if at is None else table.text(at).to_pylist() for at in positions)
-    described, members, unknown = Descriptions(), dict[str, dict[str, None]](), 0
-    for row, (name, label, kind) in enumerate(zip(ids, labels, types, strict=True)):
-        if name is None:
-            raise table.error("the id cell is empty", row)
-        if name not in names:
-            unknown += 1
-            continue
-        if label is not None and described.labels.setdefault(name, label) != label:
-            raise table.error(f"{name!r} has two labels, {described.labels[name]!r} and {label!r}", row)
-        if kind is not None:
-            members.setdefault(kind, {})[name] = None
-    if unknown == len(table):
+def add_labels(describer: Describer, graph: Graph, source: Any, encoding: str | None) -> dict[str, Any]:
+    """Tell the describer what the table says, and give an account of it. An id may have a row for each of its types."""
+    table = read_table(source, encoding=encoding, header=_is_header, min_columns=2, is_data=_is_data)
+    if table.header is not None and headers.is_placeholder(table.header):
+        table = replace(table, header=None)
+    if _starts_with_header(table, graph):
+        table = table.below_first_row()
+    description = _described(table, graph)
+    if table.columns[description.id].null_count:
+        raise table.error("the id cell is empty", int(table.blank(description.id).argmax()))
+    positions = describer.positions(description)
+    if (positions < 0).all():
         raise table.error("none of the ids is an entity or relation of the graph")
-    described.types = {kind: list(found) for kind, found in members.items()}
-    return described, {"path": str(table.path), "rows": len(table), "unknown_ids": unknown}
+    _refuse_second_labels(description, positions)
+    describer.add(description, positions)
+    roles = {description.id: "id", description.label: "label", description.type: "type"}
+    roles |= dict.fromkeys(description.attributes, "attribute")
+    return {
+        "path": None if table.path is None else str(table.path),
+        "header": table.header is not None,
+        "roles": [[table.title(at), roles.get(at, "unused")] for at in range(len(table.columns))],
+        "rows": len(table),
+        "unknown_ids": int((positions < 0).sum()),
+    }
 
 
-def _positions(cells: list[str]) -> list[int | None] | None:
-    """Those of id, label and type, or None if the cells are not such a header."""
-    words, positions = list(map(header_word, cells)), list[int | None]()
-    for known in _WORDS:
-        found = (words.index(word) for word in known if word in words)
-        positions.append(next((at for at in found if at not in positions), None))
-    return None if positions[0] is None or positions[1:] == [None, None] else positions
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and headers.id_column(cells) is not None
+
+
+def _is_data(at: int, rows: list[list[str]]) -> bool:
+    return not all(is_title(row, rows[at]) for row in rows[:at])
+
+
+def _starts_with_header(table: Table, graph: Graph) -> bool:
+    if not first_row.may_be_header(table) or table.row(0)[0] in graph.entities + graph.relations:
+        return False
+    return len(table.columns) > 3 or first_row.count_signs(table) > 0
+
+
+def _described(table: Table, graph: Graph) -> Description:
+    width = len(table.columns)
+    if width < 2 or (table.header is None and width > 3):
+        raise table.error("a table of labels needs a header, with id and any of label, type and further columns")
+    if table.header is None:
+        return Description(table, 0, 1, 2 if width == 3 else None)
+    kind_of_title = {
+        headers.title(title).word: kind
+        for file in graph.reading["files"]
+        if file["header"] and file["kinds"]
+        for title, kind in zip((file["columns"][0], file["columns"][-1]), file["kinds"], strict=True)
+    }
+    ids = [*headers.named(table.header, list(kind_of_title)), headers.id_column(table.header)]
+    ids += [at for at, name in enumerate(table.header) if is_named(name)]
+    id = next((at for at in ids if at is not None), 0)
+    title = headers.title(table.header[id])
+    return replace(Description.by_header(table, id), kind=title.id_space or kind_of_title.get(title.word, title.thing))
+
+
+def _refuse_second_labels(description: Description, positions: np.ndarray) -> None:
+    if description.label is None:
+        return
+    table = description.table
+    labels = table.text(description.label)
+    rows = np.flatnonzero((positions >= 0) & ~table.blank(description.label))
+    _, firsts, groups = np.unique(positions[rows], return_index=True, return_inverse=True)
+    earlier = rows[firsts[groups]]
+    differs = pc.not_equal(labels.take(rows), labels.take(earlier)).to_numpy()
+    if differs.any():
+        row, first = int(rows[differs.argmax()]), int(earlier[differs.argmax()])
+        name = table.row(row)[description.id]
+        raise table.error(f"{name!r} has two labels, {labels[first].as_py()!r} and {labels[row].as_py()!r}", row)

@@ -15,8 +15,8 @@ from tercet.io.entities.node_arrays import read_arrays, read_npz
 from tercet.io.entities.node_graph import FeatureNames, NodeGraph
 from tercet.io.entities.node_options import GraphOptions
 from tercet.io.entities.node_tables import read_tables
+from tercet.io.options import is_frame, is_path
 from tercet.io.tables.streams import open_bytes
-from tercet.io.tables.table import is_frame, is_path
 
 _MOST_LISTED_FEATURES = 10_000_000
 

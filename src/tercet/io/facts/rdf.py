@@ -1,20 +1,22 @@
 """RDF files as tables of names, through Oxigraph's parsers, which fetch nothing."""
 
-import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from xml.parsers import expat
 
 import pyarrow as pa
 
 from tercet.errors import InputError
+from tercet.io.entities.descriptions import Description
+from tercet.io.facts.form import Form
+from tercet.io.facts.source import Source
 from tercet.io.tables import streams
+from tercet.io.tables.layout import clean_text
 from tercet.io.tables.table import Table
+from tercet.io.tables.xml import checked_xml
 
 LITERAL = "literal object"
 RDF_TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
@@ -30,6 +32,7 @@ FORMATS = {
     ".rdfs": "RDF_XML",
     ".owl": "RDF_XML",
     ".xml": "RDF_XML",
+    ".jsonld": "JSON_LD",
 }
 # Relative IRIs need a base. The file's own address would make names depend on where it is kept.
 _BASE = "file:///"
@@ -38,27 +41,17 @@ _XML_START = re.compile(rb"\s*<(?:[?!]|[\w:.-]+\s)")
 _ROWS_AT_ONCE = 2**17
 
 
-@dataclass
-class Descriptions:
-    labels: dict[str, str] = field(default_factory=dict)
-    types: dict[str, list[str]] = field(default_factory=dict)
-
-
-def is_rdf(path: Path) -> bool:
-    return streams.format_suffix(path) in FORMATS
-
-
-def read_rdf(path: Path, encoding: str | None = None) -> tuple[Table, Descriptions]:
-    """The statements whose object is not a literal, with the labels and types that the file gives."""
+def read_rdf(path: Path, encoding: str | None = None) -> Source:
+    """The statements whose object is not a literal, with the labels, types and attributes that the file gives."""
     from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
-    text = b"".join(streams.text_blocks(path, encoding))
+    text = streams.read_text(path, encoding)
     suffix = streams.format_suffix(path)
     syntax = FORMATS[suffix]
     if suffix == ".owl" and not _XML_START.match(text):  # ontology editors save Turtle under this name too
         syntax = "TURTLE"
     if syntax == "RDF_XML":
-        text = _checked_xml(text, path)
+        text = checked_xml(text, path)
     format = getattr(RdfFormat, syntax)
     generated: dict[str, str] = {}
 
@@ -72,7 +65,8 @@ def read_rdf(path: Path, encoding: str | None = None) -> tuple[Table, Descriptio
 
     skipped: Counter[str] = Counter()
     labels: dict[str, tuple[int, str]] = {}
-    types: dict[str, dict[str, None]] = {}
+    types: list[tuple[str, str]] = []
+    literals: dict[str, list[tuple[str, str]]] = defaultdict(list)
 
     def facts() -> Iterator[tuple[str, str, str]]:
         for statement in parse(text, format, base_iri=_BASE):
@@ -80,12 +74,16 @@ def read_rdf(path: Path, encoding: str | None = None) -> tuple[Table, Descriptio
             if type(value) is NamedNode or type(value) is BlankNode:
                 head, tail = name(statement.subject), name(value)
                 if predicate == RDF_TYPE:
-                    types.setdefault(tail, {})[head] = None
+                    types.append((head, tail))
                 yield head, predicate, tail
                 continue
             skipped[LITERAL if type(value) is Literal else "statement as object"] += 1
-            if predicate == RDFS_LABEL and type(value) is Literal and value.value.strip():
-                head, label = name(statement.subject), (_language_rank(value.language), value.value.strip())
+            if type(value) is not Literal:
+                continue
+            head = name(statement.subject)
+            literals[predicate].append((head, value.value))
+            if predicate == RDFS_LABEL and value.value.strip():
+                label = (_language_rank(value.language), value.value)
                 if head not in labels or label[0] < labels[head][0]:
                     labels[head] = label
 
@@ -97,9 +95,17 @@ def read_rdf(path: Path, encoding: str | None = None) -> tuple[Table, Descriptio
     except MemoryError as error:
         raise InputError(f"a term is too long to read ({error})", path) from None
     table = Table(columns, ["subject", "predicate", "object"], path, format=format.name, skipped=dict(skipped))
-    return table, Descriptions(
-        {head: label for head, (_, label) in labels.items()}, {kind: list(heads) for kind, heads in types.items()}
-    )
+    descriptions = [
+        Description(_pairs([(head, label) for head, (_, label) in labels.items()], "label"), label=1),
+        Description(_pairs(types, "type"), type=1),
+        *(Description(_pairs(values, predicate), attributes=[1]) for predicate, values in literals.items()),
+    ]
+    return Source(table, Form(head=0, relation=1, tail=2), descriptions, takes_columns=False)
+
+
+def _pairs(rows: list[tuple[str, str]], title: str) -> Table:
+    names, values = (pa.chunked_array([[row[at] for row in rows]], pa.string()) for at in (0, 1))
+    return Table([names, clean_text(values)], ["id", title])
 
 
 def _stem(path: Path) -> str:
@@ -117,24 +123,3 @@ def _columns(facts: Iterator[tuple[str, str, str]]) -> list[pa.ChunkedArray]:
         for column, names in zip(chunks, zip(*rows, strict=True), strict=True):
             column.append(pa.array(names, pa.string()))
     return [pa.chunked_array(column, pa.string()) for column in chunks]
-
-
-def _checked_xml(text: bytes, path: Path) -> bytes:
-    """Oxigraph accepts XML that is cut short, gives no lines and expands entities without limit; Expat goes first."""
-    parser = expat.ParserCreate("utf-8")
-
-    def check_entity(name: str, _: Any, value: str | None, *rest: Any) -> None:
-        if value is None:
-            raise InputError(f"the entity &{name}; points outside the file", path, parser.CurrentLineNumber)
-        sizes[name] = len(value) + sum(sizes.get(inner, 0) for inner in re.findall(r"&([^;&]+);", value))
-        if sizes[name] > streams.MAX_CELL_BYTES:
-            cause = f"the entity &{name}; is longer than the limit of {streams.MAX_CELL_BYTES >> 20} MiB"
-            raise InputError(cause, path, parser.CurrentLineNumber)
-
-    sizes: dict[str, int] = {}
-    parser.EntityDeclHandler = check_entity
-    try:
-        parser.ParseFile(io.BytesIO(text))
-    except expat.ExpatError as error:
-        raise InputError(f"not valid XML: {expat.ErrorString(error.code)}", path, error.lineno) from None
-    return re.sub(rb"\A<\?xml[^>]*>", b"", text)  # the text is UTF-8 by now, whatever this declares

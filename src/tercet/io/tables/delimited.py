@@ -5,7 +5,8 @@ A regular block (one row a line, one width, tidy quotes) goes through Arrow's pa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,6 +22,10 @@ from tercet.io.tables.layout import Layout, NoRows, Piece, Row, Shape, clean_tex
 _EXCEL_HINT = re.compile(rb'"?sep=([\t,;|])"?[\t,;| ]*(?=[\r\n])')
 _FIRST_LINES = re.compile(rb"(?:\s*+[^\r\n]++){1,20}")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_MOVIELENS_ROW = re.compile(rb"\s*\d+::[^\t\r\n]+::[^\t\r\n]*(?:[\r\n]|\Z)")
+_NETWORKX_ROW = re.compile(  # two nodes and a Python dictionary, below any comments
+    rb"(?:\s*+#[^\r\n]*+)*+\s*+[^ ,;|\t\r\n]++(?P<separator>[ ,;|])[^ ,;|\t\r\n]++(?P=separator)\{['}]"
+)
 _SAMPLE_BYTES = 2**18
 _WIDE = 16
 
@@ -49,6 +54,8 @@ class DelimitedFile:
         if named := _EXCEL_HINT.match(block):
             block = block[named.end() :]
         block += next(self._blocks, b"")  # a short last line, or the rest of a very wide start
+        if tabbed := _tabbing(block):
+            block, self._blocks = tabbed(block), map(tabbed, self._blocks)
         lines = _FIRST_LINES.match(block)
         start = block[: block.find(b"\n", max(_SAMPLE_BYTES, lines.end() if lines else 0)) + 1 or None].decode()
         separator = named[1].decode() if named else find_separator(start, shape, streams.format_suffix(self.path))
@@ -73,10 +80,7 @@ class DelimitedFile:
             if b'"' in block:
                 self._settle_quoting(block, self.layout.width)
             block, line = self._below_header(block, line)
-            columns = (
-                regular_columns(block, self.dialect, self.layout.width) if line >= self.layout.first_line else None
-            )
-            if columns is not None:
+            if line >= self.layout.first_line and (columns := regular_columns(block, self.dialect, self.layout.width)):
                 yield Piece(columns, np.arange(line, line + len(columns[0]), dtype=np.int32))
                 block, line = next(self._blocks, b""), line + len(columns[0])
                 continue
@@ -103,13 +107,25 @@ class DelimitedFile:
         return block[offset:], max(line, self.layout.first_line)
 
 
+def _tabbing(start: bytes) -> Callable[[bytes], bytes] | None:
+    """For the two common formats that no single separator splits, what rewrites their lines with tabs."""
+    if _MOVIELENS_ROW.match(start):
+        return lambda block: block.replace(b"::", b"\t")
+    if row := _NETWORKX_ROW.match(start):
+        ends = re.compile(rb"(?m)^([^%b\r\n]+)[%b]([^%b\r\n]+)[%b](?=\{)" % ((row["separator"],) * 4))
+        return partial(ends.sub, rb"\1\t\2\t")
+    return None
+
+
 def regular_columns(block: bytes, dialect: Dialect, width: int) -> list[pa.Array] | None:
     """The block's columns if each of its lines is blank or one row of that width, else None."""
     separator, quoted = dialect.separator, dialect.quoted and b'"' in block
     if quoted and not dialect.all_cells_match(block, rf'"(?:[^"\r\n]|"")*"|[^"{separator}\r\n]*'):
         return None
     if separator == " " and b"\t" in block:
-        return None
+        if quoted:
+            return None
+        block = block.replace(b"\t", b" ")
     if width > _WIDE and streams.count_lines(block) * width > 2 * len(block):  # Arrow gives blank lines every cell
         return None
     names = list(map(str, range(width)))

@@ -6,11 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tercet.io.tables.layout import SAMPLE_ROWS, SPACES, Row, Shape, commonest, filled_width
+from tercet.io.tables.layout import (
+    COMMENT_SIGNS,
+    SAMPLE_ROWS,
+    SPACES,
+    Row,
+    Shape,
+    commonest,
+    filled_width,
+    header_candidates,
+)
 from tercet.io.tables.streams import count_lines
 
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
@@ -18,6 +28,7 @@ _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _OPEN_QUOTE = re.compile(r'[ \t]*"(?:[^"]++|"")*+\Z')
 _BARE_COMMA = re.compile(r",(?! )(?:(?<!\d,)|(?!\d))")  # unlike those of "Osei, Kofi" and "2,5"
 _QUOTED_ROW = re.compile(rb'"[^"\t\r\n]*"(?:\t"[^"\t\r\n]*")+[\r\n]')
+_OTHER_THAN_DECIMAL_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _HEADER_WITHIN = 20
 
 
@@ -60,6 +71,10 @@ class Dialect:
         rows: list[Row] = []
         with suppress(BadQuote):
             rows.extend(islice((row for row in self.rows(text, line) if filled_width(row[1])), SAMPLE_ROWS))
+        if self.separator == " ":
+            for _, cells in rows:
+                if cells[0] in COMMENT_SIGNS:  # the sign is no column of its own
+                    cells[:2] = [f"{cells[0]} {''.join(cells[1:2]) or '-'}"]
         return rows
 
     def all_cells_match(self, text: bytes, cell: str) -> bool:
@@ -78,40 +93,68 @@ class Dialect:
         )
 
 
+class _Merit(NamedTuple):
+    """The signs for a separator, strongest first."""
+
+    known_header: bool
+    trust: int
+    wide_enough: bool
+    share_alike: float
+    separates: bool
+    """False for commas that all look like part of a name or a number."""
+    holds_triples: bool
+    suits_extension: bool
+
+
 def find_separator(text: str, shape: Shape, suffix: str) -> str:
     """The separator of a file that starts with this text."""
-    usual = "\t" if suffix in (".tsv", ".tab") else ","
     merits = {separator: _merit(separator, text, shape, suffix) for separator in SEPARATORS}
-    # What is left of a tie goes to the extension, unless no comma looks as if it separates anything.
-    habits = {usual: 1} | ({} if _BARE_COMMA.search(text) else {",": -1})
-    ranked = [(merit, habits.get(separator, 0), separator) for separator, merit in merits.items() if merit]
-    return max(ranked)[-1] if ranked else usual
+    ranked = [(merit, separator) for separator, merit in merits.items() if merit]
+    return max(ranked)[1] if ranked else _usual_separator(suffix)
 
 
-def _merit(separator: str, text: str, shape: Shape, suffix: str) -> tuple[float, ...] | None:
-    """The signs for a separator, strongest first, or None if it is out of the question."""
+def _usual_separator(suffix: str) -> str:
+    return "\t" if suffix in (".tsv", ".tab") else ","
+
+
+def _merit(separator: str, text: str, shape: Shape, suffix: str) -> _Merit | None:
+    """None if the separator is out of the question."""
     dialect = Dialect(separator, separator != "\t" or ('"' in text and tabs_are_quoted([text.encode()], None)))
-    rows = [cells for _, cells in dialect.sample(text)]
-    known_header = callable(shape.header) and any(
-        len(cells) > 1 and shape.header([cell.strip(SPACES) for cell in cells]) for cells in rows[:_HEADER_WITHIN]
-    )
-    widths = [len(cells) for cells in rows if not cells[0].startswith("#")] or list(map(len, rows))
-    if not widths:
+    rows = [[cell.strip(SPACES) for cell in cells] for _, cells in dialect.sample(text)]
+    if not rows:
         return None
+    known_header = _has_known_header(rows, shape)
+    widths = [len(cells) for cells in rows if not cells[0].startswith(COMMENT_SIGNS)] or list(map(len, rows))
+    if len(widths) > 1 and len(rows[0]) == 1 and rows[0][0].isdecimal():  # a count of the rows
+        del widths[0]
     width = commonest(reversed(widths))
     wide_enough, alike = width >= max(shape.min_columns, 2), widths.count(width) / len(widths)
     if separator == " ":  # names hold spaces so often that any other separator comes first
         regular = wide_enough and (alike > 0.5 if shape.min_columns > 1 else alike == 1)
-        return (False, 0, wide_enough, alike) if regular or known_header else None
+        regular &= not any("\n" in cell for cell in rows[0])  # a stray quote has swallowed lines
+        return _Merit(False, 0, wide_enough, alike, True, width > 2, False) if regular or known_header else None
     if not known_header and width == 1 and widths[0] == 1:
         return None
     if not wide_enough and min(widths) == 1:
         trust = -1  # such as the commas of Paris,_Texas in a file with spaces between its cells
-    elif separator == "\t" and wide_enough and not (suffix == ".csv" and '"' in text):
+    elif separator == "," and width == 2 and not _OTHER_THAN_DECIMAL_COMMA.search(text):
+        trust = -1  # "mira tobin 0,5"
+    elif separator == "\t" and wide_enough and not (suffix == ".csv" and (width == 2 or _is_quoted_csv(text))):
         trust = 2  # names hardly ever hold tabs
     else:
         trust = 1
-    return known_header, trust, wide_enough, alike
+    separates = separator != "," or bool(_BARE_COMMA.search(text))
+    return _Merit(known_header, trust, wide_enough, alike, separates, width > 2, separator == _usual_separator(suffix))
+
+
+def _is_quoted_csv(text: str) -> bool:
+    return '"' in text and Dialect(",", True).all_cells_match(text.encode(), r'"(?:[^"]|"")*"|[^",\r\n]*')
+
+
+def _has_known_header(rows: list[list[str]], shape: Shape) -> bool:
+    if not callable(shape.header):
+        return False
+    return any(len(rows[at]) > 1 and shape.header(rows[at]) for at in header_candidates(rows)[:_HEADER_WITHIN])
 
 
 def tabs_are_quoted(blocks: Iterable[bytes], width: int | None) -> bool:

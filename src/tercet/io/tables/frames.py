@@ -5,6 +5,7 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,7 +43,7 @@ def frame_columns(frame: Any) -> NamedColumns:
     return [(str(name), python_column(values, str(name))) for name, values in dense]
 
 
-def python_column(values: Sequence[Any], name: str, path: Path | None = None) -> pa.ChunkedArray:
+def python_column(values: Sequence[Any] | np.ndarray, name: str, path: Path | None = None) -> pa.ChunkedArray:
     """Values of one type keep it, and a mixture becomes text."""
     try:
         try:
@@ -83,14 +84,18 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
     return any(is_kind(column.type) for is_kind in kinds)
 
 
+def is_dated(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+
+
 def _plain(column: pa.ChunkedArray, name: str, path: Path | None = None) -> pa.ChunkedArray:
-    """Numbers as they are, with null for NaN; lists as they are; all else as trimmed text."""
+    """Numbers, dates and lists as they are, with null for NaN; all else as trimmed text."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
         return pc.if_else(pc.is_nan(column), None, column)
-    if is_numeric(column) or pa.types.is_nested(column.type):
+    if is_numeric(column) or is_dated(column) or pa.types.is_nested(column.type):
         return column
     try:
         return clean_text(as_text(column) if pa.types.is_temporal(column.type) else column.cast(pa.string()))

@@ -14,11 +14,14 @@ from tercet.errors import InputError
 
 MAX_COLUMNS = 250_000
 SAMPLE_ROWS = 200
+COMMENT_SIGNS = ("#", "%")
+_WIDEST_TITLE = 2  # cells, as in "Exported, 4 March"
 # Python's white space, and the byte-order mark that joining files leaves at the start of a line.
 SPACES = "".join(char for char in map(chr, range(0x3001)) if char.isspace()) + "\ufeff"
 
 Row = tuple[int, list[str]]  # (line, cells)
 HeaderTest = bool | Callable[[list[str]], bool]
+DataTest = Callable[[int, list[list[str]]], bool]
 
 
 class NoRows(InputError):
@@ -40,13 +43,14 @@ class Shape:
     header: HeaderTest = True
     min_columns: int = 1
     pad: bool = False
-    is_data: Callable[[list[str], list[list[str]]], bool] | None = None
+    is_data: DataTest | None = None
 
 
 @dataclass(frozen=True)
 class Layout:
     header: list[str] | None
-    titles: int
+    titles: list[str]
+    """The text of each row above the header or the data."""
     first_line: int
     """Rows that start above this line are titles, the header or blank."""
     width: int
@@ -105,36 +109,61 @@ def find_layout(sample: list[Row], shape: Shape, path: Path) -> Layout:
         if len(cells) > MAX_COLUMNS:
             raise InputError(f"the row has more columns than the limit of {MAX_COLUMNS:,}", path, line)
     rows = [[cell.strip(SPACES) for cell in cells] for _, cells in sample]
+    lines = [line for line, _ in sample]
     at = _header_row(rows, shape)
-    if at is not None:
-        header = rows[at][: filled_width(rows[at])]
-        if shape.header is not True and not all(_is_title(row, max(shape.min_columns, 2)) for row in rows[:at]):
-            cause = "this line looks like a header, but lines above it look like data: remove one or the other"
-            raise InputError(cause, path, sample[at][0])
-        width = max(len(header), commonest(map(len, rows[at:])))
-        return Layout(header, at, sample[at][0] + 1, width, 1 if shape.pad else len(header))
-    titles = _titles_without_header(rows, [line for line, _ in sample], shape)
-    rows = rows[titles:]
-    width = commonest(map(len, rows))
-    if any(len(row) == shape.min_columns > width for row in rows) or shape.pad:
-        width = max(width, shape.min_columns)
-    filled = max(filled_width(row) for row in rows if len(row) <= width)
+    return _without_header(rows, lines, shape) if at is None else _below_header(rows, lines, at, shape, path)
+
+
+def _below_header(rows: list[list[str]], lines: list[int], at: int, shape: Shape, path: Path) -> Layout:
+    header = rows[at][: filled_width(rows[at])]
+    if is_comment(header):
+        header[0] = header[0][1:].lstrip()
+    if shape.header is not True and not all(is_title(row, header) for row in rows[:at]):
+        cause = "this line looks like a header, but lines above it look like data: remove one or the other"
+        raise InputError(cause, path, lines[at])
+    width = max(len(header), commonest(map(len, rows[at:])))
+    return Layout(header, _texts(rows[:at]), lines[at] + 1, width, 1 if shape.pad else len(header))
+
+
+def _without_header(rows: list[list[str]], lines: list[int], shape: Shape) -> Layout:
+    start = _first_data_row(rows, lines, shape)
+    data = rows[start:]
+    width = commonest(map(len, data))
+    if shape.pad:
+        width = max(width, shape.min_columns, *map(filled_width, data))
+    elif any(len(row) == shape.min_columns > width for row in data):
+        width = shape.min_columns
+    filled = max(filled_width(row) for row in data if len(row) <= width)
     fewest = 1 if shape.pad else min(width, max(filled, shape.min_columns))
-    return Layout(None, titles, sample[titles][0], width, fewest)
+    return Layout(None, _texts(rows[:start]), lines[start], width, fewest)
 
 
-def _titles_without_header(rows: list[list[str]], lines: list[int], shape: Shape) -> int:
-    """Comments, or single cells with a blank line below them. A single cell alone may be a broken row."""
+def _texts(rows: list[list[str]]) -> list[str]:
+    return [" ".join(row).strip() for row in rows]
+
+
+def _first_data_row(rows: list[list[str]], lines: list[int], shape: Shape) -> int:
+    """Below comments, a count of rows, or single cells and a blank line. Another single cell may be a broken row."""
     single = next((index for index, row in enumerate(rows) if _count_filled(row) > 1), 0)
-    if single and shape.min_columns > 1 and lines[single] > lines[single - 1] + 1:
-        return single
-    return next((index for index, row in enumerate(rows) if not _is_comment(row, len(rows[-1]))), 0)
+    if single and shape.min_columns > 1:
+        is_count = single == 1 and rows[0][0].isdecimal() and not shape.pad
+        if is_count or lines[single] > lines[single - 1] + 1:
+            return single
+    return next((index for index, row in enumerate(rows) if not is_comment(row, len(rows[-1]))), 0)
+
+
+def header_candidates(rows: list[list[str]]) -> list[int]:
+    """The rows that could be a header. A comment can, as in SNAP's files, if it has a cell for each column."""
+    widths = {filled_width(row) for row in rows if not is_comment(row)}
+    return [at for at, row in enumerate(rows) if not is_comment(row) or filled_width(row) in widths]
 
 
 def _header_row(rows: list[list[str]], shape: Shape) -> int | None:
     if callable(shape.header):
-        candidates = (index for index, row in enumerate(rows) if shape.header(row))
-        return next((index for index in candidates if not (shape.is_data and shape.is_data(rows[index], rows))), None)
+        for at in header_candidates(rows):
+            if shape.header(rows[at]) and not (shape.is_data and shape.is_data(at, rows)):
+                return at
+        return None
     if not shape.header:
         return None
     # A header names all columns, except perhaps an index at the left; a title fills few of them.
@@ -143,7 +172,7 @@ def _header_row(rows: list[list[str]], shape: Shape) -> int | None:
     enough = min(filled, max(2, filled // 2 + 1))
     for index, row in enumerate(rows):
         spans_table = len(row) >= width or filled_width(row) >= filled
-        if _count_filled(row) >= enough and (spans_table or len(row) > 2) and not _is_comment(row, width):
+        if _count_filled(row) >= enough and (spans_table or len(row) > 2) and not is_comment(row, width):
             return index
     return 0
 
@@ -152,10 +181,12 @@ def _count_filled(row: list[str]) -> int:
     return len(row) - row.count("")
 
 
-def _is_title(row: list[str], data_cells: int) -> bool:
-    return _count_filled(row) < data_cells or row[0].startswith("#")
+def is_title(row: list[str], header: list[str]) -> bool:
+    """Whether a row above this header is anything but data."""
+    narrow = _count_filled(row) <= max(1, min(_WIDEST_TITLE, _count_filled(header) - 1))
+    return narrow or row[0].startswith(COMMENT_SIGNS)
 
 
-def _is_comment(row: list[str], width: int) -> bool:
-    """`#tidepools` may be a name, so a comment needs a space after its sign or a width of its own."""
-    return row[0].startswith("# ") or (row[0].startswith(("#", "%")) and len(row) != width)
+def is_comment(row: list[str], width: int | None = None) -> bool:
+    """`#tidepools` may be a name, so a comment needs a space after its sign or another width than the table's."""
+    return row[0].startswith(COMMENT_SIGNS) and (row[0][1:2] == " " or width not in (None, len(row)))

@@ -4,6 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+# Missing values as R, pandas, databases and spreadsheets write them. Among texts they are texts: `None` may be a class.
+GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "–", "—", "?", ".")
+
+
+def is_gap(text: pa.ChunkedArray) -> np.ndarray:
+    """For each cell, whether it is blank or says that a value is missing."""
+    return pc.is_in(pc.utf8_lower(text), pa.array([*GAPS, None])).to_numpy()
+
 
 def widened(values: np.ndarray) -> np.ndarray:
     """float32 as the float64 with the same shortest digits: 0.1, where a cast gives 0.10000000149."""

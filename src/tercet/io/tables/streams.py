@@ -32,12 +32,21 @@ def format_suffix(path: Path) -> str:
 
 
 def unpacked_name(path: Path) -> str:
-    return (path.stem if path.suffix.lower() in _UNPACKERS else path.name).lower()
+    return _unpacked(path).name.lower()
+
+
+def bare_name(path: Path) -> str:
+    """Without its extensions: "Friends" for Friends.tsv.gz."""
+    return _unpacked(path).stem
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path
 
 
 def check_unpacked_size(path: Path, size: int) -> None:
     """Refuse a small file that would fill the memory."""
-    if size > FREELY_UNPACKED_BYTES and size > MAX_UNPACKING_RATIO * path.stat().st_size:
+    if size > FREELY_UNPACKED_BYTES and size > MAX_UNPACKING_RATIO * path.expanduser().stat().st_size:
         limit = f"{FREELY_UNPACKED_BYTES >> 20} MiB and {MAX_UNPACKING_RATIO} times its size"
         raise InputError(f"the file unpacks to more than the limit of {limit}; if that is right, unpack it first", path)
 
@@ -61,7 +70,7 @@ class _Unpacked(io.RawIOBase):
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's contents, unpacked. A file that is missing, unreadable or damaged raises InputError."""
     try:
-        with path.open("rb") as file:
+        with path.expanduser().open("rb") as file:
             suffix = path.suffix.lower()
             # Browsers unpack a .gz and keep its name, so the first bytes decide.
             if file.peek(2).startswith(_GZIP_MAGIC):
@@ -127,6 +136,10 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
                 raise InputError(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB", path, line)
             if not data:
                 return
+
+
+def read_text(path: Path, encoding: str | None = None) -> bytes:
+    return b"".join(text_blocks(path, encoding))
 
 
 def read_lines(path: Path, encoding: str | None = None) -> list[str]:

@@ -9,9 +9,8 @@ edges = read_table("edges.txt", header=lambda cells: "source" in cells, min_colu
 edges.header                                    # None if no row passed the test
 """
 
-import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -23,11 +22,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.errors import InputError
+from tercet.io.options import is_frame, is_path
 from tercet.io.tables import frames, streams
 from tercet.io.tables.delimited import DelimitedFile
 from tercet.io.tables.dialects import SEPARATORS, Dialect
 from tercet.io.tables.layout import (
     SAMPLE_ROWS,
+    DataTest,
     HeaderTest,
     Layout,
     Piece,
@@ -51,7 +52,7 @@ class Table:
     """Columns of equal length. Text has no spaces around it, a blank cell is null, and blank rows are gone."""
 
     columns: list[pa.ChunkedArray]
-    """Text, except that Parquet files and DataFrames keep their numbers, booleans and lists."""
+    """Text, except that Parquet files and DataFrames keep their numbers, booleans, dates and lists."""
     header: list[str] | None = None
     """One name per column ("" for an unnamed one), or None if the file has no header."""
     path: Path | None = None
@@ -61,6 +62,10 @@ class Table:
     skipped: dict[str, int] = field(default_factory=dict)
     """Cause -> the number of rows left out for it."""
     notes: list[str] = field(default_factory=list)
+    preamble: list[str] = field(default_factory=list)
+    """The titles and comments above the table."""
+    original_rows: np.ndarray | None = None
+    """For a part of a table that has no lines, where each row stood."""
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -71,8 +76,54 @@ class Table:
     def error(self, cause: str, row: int | None = None) -> InputError:
         """The error to raise about the table, or about one of its rows (counted from 0)."""
         if row is not None and self.lines is None:
-            cause = f"row {row + 1}: {cause}"
+            cause = f"row {(row if self.original_rows is None else self.original_rows[row]) + 1}: {cause}"
         return InputError(cause, self.path, None if row is None else self.line(row))
+
+    def only(self, kept: np.ndarray, cause: str | None = None) -> "Table":
+        """The rows of a mask. The others are counted under `cause`."""
+        if kept.all():
+            return self
+        skipped = self.skipped | ({cause: int((~kept).sum())} if cause else {})
+        part = replace(self, columns=[column.filter(kept) for column in self.columns], skipped=skipped)
+        if self.lines is not None:
+            return replace(part, lines=self.lines[kept])
+        rows = np.flatnonzero(kept)
+        return replace(part, original_rows=rows if self.original_rows is None else self.original_rows[rows])
+
+    def below_first_row(self) -> "Table":
+        """The table with its first row as the header."""
+        lines = None if self.lines is None else self.lines[1:]
+        return replace(self, columns=[column[1:] for column in self.columns], header=self.row(0), lines=lines)
+
+    def sample(self, size: int) -> "Table":
+        """About so many rows, evenly spaced and in their order."""
+        if (step := len(self) // size) < 2:
+            return self
+        columns = [
+            pa.chunked_array([chunk.take(np.arange(0, len(chunk), step)) for chunk in column.chunks], column.type)
+            for column in pa.Table.from_batches(self._as_arrow().to_batches()).columns  # cut alike
+        ]
+        return Table(columns, self.header, self.path, format=self.format)
+
+    def _as_arrow(self) -> pa.Table:
+        return pa.table(self.columns, names=list(map(str, range(len(self.columns)))))
+
+    def row(self, row: int) -> list[str]:
+        return [frames.cell_text(column[row].as_py()) if column[row].is_valid else "" for column in self.columns]
+
+    def title(self, position: int) -> str:
+        """What `column` finds it by: its name or, if it has none, its position."""
+        return (self.header and self.header[position]) or str(position)
+
+    def column(self, chosen: str | int) -> int:
+        """The position of a column that the user gives by name, or by position from 0."""
+        if not is_position(chosen):
+            if self.header is None:
+                raise self.error(f"no column {chosen!r}; the first row is {', '.join(self.row(0)[:20])}", 0)
+            return self.position(str(chosen))
+        if not 0 <= int(chosen) < len(self.columns):
+            raise self.error(f"no column {chosen}: positions run from 0 to {len(self.columns) - 1}")
+        return int(chosen)
 
     def find(self, name: str) -> int | None:
         """The position of the column with this name, exactly or else in any letter case."""
@@ -98,7 +149,7 @@ class Table:
     def text(self, position: int) -> pa.ChunkedArray:
         """A column as text. Whole numbers have no ".0", so that ids match across files of different kinds."""
         if pa.types.is_nested(self.columns[position].type):
-            raise self.error(f"column {self._title(position)} holds lists, where single values are needed")
+            raise self.error(f"column {self.title(position)!r} holds lists, where single values are needed")
         return frames.as_text(self.columns[position])
 
     def numbers(self, position: int) -> np.ndarray:
@@ -122,7 +173,7 @@ class Table:
         row = int(unclear.argmax())
         cell = text[row].as_py()
         if self._decimal_mark is None and "," in cell and self.format != "semicolon-separated":
-            cause = f"{cell} in column {self._title(position)} may be {point[row]:g} or {comma[row]:g}"
+            cause = f"{cell} in column {self.title(position)!r} may be {point[row]:g} or {comma[row]:g}"
             raise self.error(f"{cause}: write numbers with a decimal point and no thousands separator", row)
         return comma if (self._decimal_mark or ("," if "," in cell else ".")) == "," else point
 
@@ -135,16 +186,9 @@ class Table:
         marks = {match[1] or match[2] for match in found if match}
         return marks.pop() if len(marks) == 1 else None
 
-    def _title(self, position: int) -> str:
-        return repr(self.header[position]) if self.header and self.header[position] else str(position)
 
-
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def is_frame(source: Any) -> bool:
-    return hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
+def is_position(column: str | int) -> bool:
+    return isinstance(column, int) or bool(re.fullmatch(r"-?[0-9]+", column))
 
 
 def read_table(
@@ -154,7 +198,7 @@ def read_table(
     header: HeaderTest = True,
     min_columns: int = 1,
     pad: bool = False,
-    is_data: Callable[[list[str], list[list[str]]], bool] | None = None,
+    is_data: DataTest | None = None,
 ) -> Table:
     """A table from a DataFrame or a path: delimited text (perhaps compressed), Parquet or a workbook.
 
@@ -163,7 +207,7 @@ def read_table(
     min_columns: how many columns the caller needs. It guides the choice of separator and keeps blank columns at
         the right from being dropped; the caller still checks `len(table.columns)`, and that there are rows.
     pad: fill short rows with blanks. Otherwise they are refused, as any of their cells may be the missing one.
-    is_data: given a row that passed for a header and the file's first rows, whether it is data after all.
+    is_data: given which of the file's first rows passed for a header, and those rows, whether it is data after all.
     """
     if is_frame(source):
         return _typed(frames.frame_columns(source), None, "DataFrame")
@@ -196,7 +240,7 @@ def _typed(named: frames.NamedColumns, path: Path | None, format: str) -> Table:
 def _joined(pieces: Sequence[Piece], layout: Layout, shape: Shape, path: Path) -> Table:
     columns = [pa.chunked_array([piece.columns[at] for piece in pieces], pa.string()) for at in range(layout.width)]
     lines = np.concatenate([piece.lines for piece in pieces])
-    skipped = {"title": layout.titles, "blank": sum(piece.blank_rows for piece in pieces)}
+    skipped = {"title": len(layout.titles), "blank": sum(piece.blank_rows for piece in pieces)}
     if all(column.null_count for column in columns):
         filled = reduce(pc.or_, (column.is_valid() for column in columns))
         skipped["blank"] += len(lines) - pc.sum(filled).as_py()
@@ -208,7 +252,8 @@ def _joined(pieces: Sequence[Piece], layout: Layout, shape: Shape, path: Path) -
     width = len(layout.header) if layout.header else shape.min_columns
     while len(columns) > width and columns[-1].null_count == len(lines):
         columns.pop()
-    table = Table(columns, layout.header, path, lines, skipped={cause: n for cause, n in skipped.items() if n})
+    skipped = {cause: count for cause, count in skipped.items() if count}
+    table = Table(columns, layout.header, path, lines, skipped=skipped, preamble=layout.titles)
     if layout.header and len(columns) > width:
         raise table.error(wrong_width(len(columns), width), int(table.blank(-1).argmin()))
     _check_cell_sizes(table)
