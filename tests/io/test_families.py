@@ -106,7 +106,7 @@ CASES = [
     ),
     case(
         "snap-reddit.tsv",
-        "SOURCE_SUBREDDIT\tTARGET_SUBREDDIT\tPOST_ID\tTIMESTAMP\tPROPERTIES\nchess\tgo\t1u4\t1970-01-02 00:00:01\t3,4\n",
+        "SOURCE_SUBREDDIT\tTARGET_SUBREDDIT\tPOST_ID\tTIMESTAMP\tPROPERTIES\nchess\tgo\t1\t1970-01-02 00:00:01\t3,4\n",
         links("chess go"),
         first_time=86401,
     ),
@@ -127,7 +127,7 @@ CASES = [
     ),
     case(
         "string-web.tsv",
-        "#node1\tnode2\tnode1_string_id\tnode2_string_id\tfusion\tcombined_score\nVLM\tTRX\tE1\tE2\t0.1\t0.5\n",
+        "#node1\tnode2\tnode1_string_id\tnode2_string_id\tmix\tcombined_score\nVLM\tTRX\tE1\tE2\t0.1\t0.5\n",
         links("VLM TRX"),
         weights=[0.5],
     ),

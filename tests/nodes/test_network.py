@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import KFAC
-from tercet.io.entities.node_graph import distinct_edges
+from tercet.io.nodes.task import NodeGraph, simple_graph
 from tercet.nodes import read_graph
 from tercet.nodes.features import Encoder
 from tercet.nodes.network import Architecture, GraphLayer, Network, _dropout_mask
@@ -25,7 +25,10 @@ def random_graph(directed, nodes=9):
     adjacency[-1] = adjacency[:, -1] = 0
     adjacency = adjacency if directed else np.maximum(adjacency, adjacency.T)
     target, source = adjacency.nonzero()
-    edges = distinct_edges(np.stack([source, target]), adjacency[target, source], directed, [])
+    graph = simple_graph(
+        list(map(str, range(nodes))), np.stack([source, target]), adjacency[target, source], directed, []
+    )
+    edges = NodeGraph(graph=graph).edges
     return torch.tensor(adjacency).float(), Operators(edges, nodes, 1.0, CPU)
 
 

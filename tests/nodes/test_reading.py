@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import InputError
-from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, distinct_edges
+from tercet.io.inspection import describe_reading
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph, simple_graph
 from tercet.nodes import read_graph
 
 CASES = Path(__file__).parents[1] / "cases" / "nodes"
@@ -72,7 +73,15 @@ def test_bad_tables_name_file_line_and_cause(write_tables, nodes, edges, file, l
 
 @pytest.mark.parametrize(
     "edges",
-    ["a b 2\nc b 3\n", "Weight,To,From\n2,b,a\n3,b,c\n", ",caller,callee,weight\n0,a,b,2\n1,c,b,3\n"],
+    [
+        "a b 2\nc b 3\n",
+        "Weight,To,From\n2,b,a\n3,b,c\n",
+        ",caller,callee,weight\n0,a,b,2\n1,c,b,3\n",
+        "a b {'weight': 2}\nc b {'weight': 3}\n",
+        "% asym positive\na b 2 7\nc b 3 8\n",
+        "how,wer,wen,count\nx,a,b,2\ny,c,b,3\n",
+        "subject,object,weight,negated\na,b,2,\nc,b,3,\na,c,1,True\n",
+    ],
 )
 def test_edge_headers(write_tables, edges):
     graph = read_graph(*write_tables(NODES, edges), directed=True)
@@ -102,6 +111,9 @@ def test_kinds_of_feature(write_tables):
     [
         ("1 0 NA 1.0", "classification", ["1", "0", "1"]),
         ("NA EU NA EU", "classification", ["NA", "EU", "NA", "EU"]),
+        ("oak NA none oak", "classification", ["oak", "none", "oak"]),
+        ("1 unknown 2 1", "classification", ["1", "2", "1"]),
+        ("oak unknown elm oak", "classification", ["oak", "unknown", "elm", "oak"]),
         ("10 250 31 7", "regression", [10, 250, 31, 7]),
         ("0.5 1.5 NA 0.5", "regression", [0.5, 1.5, 0.5]),
     ],
@@ -110,6 +122,30 @@ def test_the_target_settles_the_task(write_tables, cells, task, labels):
     nodes = "id,label\n" + "".join(f"{name},{cell}\n" for name, cell in zip("abcd", cells.split(), strict=True))
     graph = read_graph(*write_tables(nodes), target="label")
     assert (graph.task, graph.labels.dropna().tolist()) == (task, labels)
+
+
+@pytest.mark.parametrize(("unlabelled", "labels"), [("", ["oak", "NA", "elm"]), (["elm", "NA"], ["oak"])])
+def test_the_user_may_say_what_marks_no_label(write_tables, unlabelled, labels):
+    graph = read_graph(*write_tables("id,label\na,oak\nb,NA\nc,elm\n"), target="label", unlabelled=unlabelled)
+    assert graph.labels.dropna().tolist() == labels
+
+
+def test_tables_become_the_graph_that_link_tasks_read(write_tables):
+    tables = write_tables(NODES, "a knows b\nc likes b\n")
+    graph = read_graph(*tables, target="label").graph
+    assert graph.named(graph.facts.triples) == [("a", "linked_to", "b"), ("b", "linked_to", "c")]
+    assert (graph.undirected, graph.attributes["x"].values.tolist()) == ((0,), [1, 2, 3])
+    assert describe_reading(graph.reading).splitlines() == [
+        "nodes.csv: id = id; number = x; target = label",
+        "edges.csv: head = column 0; tail = column 2; undirected; columns not used: column 1",
+        "first fact: (a, linked_to, b)",
+    ]
+
+
+def test_weights_can_be_turned_off(write_tables):
+    assert (
+        read_graph(*write_tables(NODES, "source,target,weight\na,b,-1\n"), weight_column="none").edges.weights is None
+    )
 
 
 def test_a_frame_may_keep_its_ids_in_the_index():
@@ -127,7 +163,7 @@ def test_distinct_edges_match_a_dictionary(rows, directed):
             pair = (source, target) if directed else tuple(sorted((source, target)))
             expected[pair] = max(weight, expected.get(pair, 0))
     table = np.array(rows, int).reshape(-1, 3).T
-    edges = distinct_edges(table[:2], table[2], directed, [])
+    edges = NodeGraph(graph=simple_graph(list("abcdef"), table[:2], table[2], directed, [])).edges
     assert list(zip(map(tuple, edges.pairs.T), edges.weights, strict=True)) == sorted(expected.items())
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tercet
 from tercet import InputError
-from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID
 from tercet.nodes.splits import assign_split
 
 QUICK = {"target": "label", "epochs": 30, "hidden": 16}
@@ -172,7 +172,7 @@ def test_the_training_tables_are_measured_without_the_nodes_that_were_learned_fr
 
 
 @pytest.mark.parametrize("stated", [False, True])
-@pytest.mark.parametrize("odd", ["2.5", "unknown"])
+@pytest.mark.parametrize("odd", ["2.5", "pending"])
 def test_a_test_label_does_not_choose_the_task(planted, write_tables, stated, odd):
     nodes, edges = planted()
     nodes = nodes if stated else nodes.drop(columns="split")
@@ -184,6 +184,6 @@ def test_a_test_label_does_not_choose_the_task(planted, write_tables, stated, od
         return before, tercet.nodes.train(*write_tables(table, edges), **ONE_NETWORK).predict()
 
     pd.testing.assert_frame_equal(*before_and_after(np.arange(300) % 3))
-    if odd == "unknown":
-        with pytest.raises(InputError, match=r"line \d+: 'unknown'"):
+    if odd == "pending":
+        with pytest.raises(InputError, match=r"line \d+: 'pending'"):
             before_and_after(np.arange(300) % 5 / 2)

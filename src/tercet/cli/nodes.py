@@ -8,7 +8,7 @@ from tyro.conf import Positional, arg
 
 import tercet
 from tercet.cli.output import output_format, print_json, print_table, print_text, show_frame
-from tercet.io.entities.node_options import GraphOptions
+from tercet.io.nodes.options import GraphOptions
 from tercet.messages import note
 from tercet.nodes.options import NodeOptions
 

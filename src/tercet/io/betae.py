@@ -14,6 +14,7 @@ from tercet.errors import InputError
 from tercet.graph.arrays import distinct_rows
 from tercet.io.datasets.pickles import load_pickle
 from tercet.io.tables.streams import text_blocks, unpacked_name
+from tercet.paths import user_path
 
 SPLITS = ("train", "valid", "test")
 _MOST_PARTS = 100  # of one query: the largest standard shape has 16
@@ -76,7 +77,7 @@ class QueryFolder:
 
 
 def open_folder(folder: str | PathLike[str]) -> QueryFolder:
-    path = Path(folder).expanduser()
+    path = user_path(folder)
     if not path.is_dir():
         raise InputError("no such folder: a query set is a folder in BetaE's format", path)
     entities, directed = (_names(_file(path, name)) for name in ("id2ent.pkl", "id2rel.pkl"))
@@ -95,7 +96,7 @@ def write_graph(folder: str | PathLike[str], out: str | PathLike[str]) -> None:
     """Write a query set's three splits into a new or empty folder: by name, and without the inverses."""
     from tercet.io.writing.results import write_triples
 
-    source, target = open_folder(folder), Path(out).expanduser()
+    source, target = open_folder(folder), user_path(out)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError("the graph needs a new or empty folder", target)
     splits = {split: source.facts(split).tolist() for split in SPLITS}

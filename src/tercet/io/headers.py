@@ -46,8 +46,8 @@ PERHAPS_WEIGHT = _words(
 TRUTH = _words("label truth true istrue correct class y")
 NEGATED = _words("negated isnegated negation")
 
-ENTITY_ID = _words("id entity entityid node nodeindex nodeid identifier iri uri")
-PERHAPS_ENTITY_ID = _words("key code relation name")
+ENTITY_ID = _words("id node nodeindex nodeid")
+PERHAPS_ENTITY_ID = _words("entity entityid identifier iri uri key code relation name")
 ENTITY_LABEL = _words("label name title displayname entityname nodename code symbol")
 ENTITY_TYPE = _words("type kind class category entitytype nodetype labelv labels")
 

@@ -151,10 +151,10 @@ def describe_reading(account: dict[str, Any]) -> str:
 
     The account is that of one file, or a graph's `reading`. A held-out file is shown only if it was read otherwise.
     """
-    if "files" not in account:
+    if "roles" in account:
         return _describe_file(account)
-    files = [file for file in account["files"] if "roles" in file]
-    shown = [file for file in files if file["split"] == "train" or file["roles"] != files[0]["roles"]]
+    files = [file for file in account.get("files", []) if "roles" in file]
+    shown = [file for file in files if file.get("split", "train") == "train" or file["roles"] != files[0]["roles"]]
     labels = [account["labels"]] if "roles" in (account.get("labels") or {}) else []
     return "\n".join(map(_describe_file, shown + labels))
 

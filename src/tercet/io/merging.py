@@ -14,11 +14,11 @@ from tercet.errors import InputError
 from tercet.graph.graph import Facts, Graph, Kinds
 from tercet.graph.split import Split
 from tercet.io.entities.descriptions import Describer
-from tercet.io.entities.labels import add_labels
 from tercet.io.facts.kinds import kind_positions
 from tercet.io.facts.numbering import Part, numbered
 from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.statements import Purpose, read_statements
+from tercet.io.labels import add_labels
 from tercet.io.options import FileOptions, ReadOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.streams import bare_name

@@ -16,6 +16,7 @@ from tercet.io.facts.rdf import LITERAL
 from tercet.io.folders import in_order, split_files, split_of
 from tercet.io.merging import Files, read_files, read_further
 from tercet.io.options import Columns, FileOptions, ReadOptions, is_path
+from tercet.paths import user_path
 
 _ROWS_AT_ONCE = 2**16
 
@@ -39,12 +40,12 @@ def _locate(data: Any) -> tuple[Files, list[str]]:
     if isinstance(data, tuple) and not data:
         raise InputError("name the data: one or more files, a folder or a data set")
     if _is_several(data):
-        return _locate(data[0]) if len(data) == 1 else (_several([Path(path).expanduser() for path in data]), [])
+        return _locate(data[0]) if len(data) == 1 else (_several([user_path(path) for path in data]), [])
     if not is_path(data):
         return [("train", data)], []
     if data == "":
         raise InputError("the name of the data is empty")
-    path = Path(data).expanduser()
+    path = user_path(data)
     if not path.exists():
         name = catalogue.dataset_name(str(data))
         if name in catalogue.NODE_DATASETS:
@@ -136,6 +137,6 @@ def read_triples(source: Any, columns: Columns = None, encoding: str | None = No
     options: the other fields of `ReadOptions`.
     """
     chosen = ReadOptions(columns=columns, encoding=encoding, **options)  # type: ignore[arg-type]
-    is_several = _is_several(source) and Path(source[0]).expanduser().exists()
+    is_several = _is_several(source) and user_path(source[0]).exists()
     files = [("train", path) for path in source] if is_several else [("train", source)]
     return Triples(read_files(files, chosen, join_twins=False).graph)

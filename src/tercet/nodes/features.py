@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import FeatureNames, NodeGraph
+from tercet.io.nodes.task import FeatureNames, NodeGraph
 from tercet.nodes.network import Features
 from tercet.sparse import SparseMatrix
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import NodeGraph
+from tercet.io.nodes.task import NodeGraph
 from tercet.io.tables.table import read_table
 from tercet.nodes.run import Run
 from tercet.paths import PathLike, user_path

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse
 import torch
 
-from tercet.io.entities.node_graph import NodeGraph
+from tercet.io.nodes.task import NodeGraph
 from tercet.sparse import SparseMatrix
 
 _SAMPLE_EDGES = 1000

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import NodeGraph
+from tercet.io.nodes.task import NodeGraph
 from tercet.nodes.features import Encoder
 from tercet.nodes.identity import Identity
 from tercet.nodes.network import Features, Network

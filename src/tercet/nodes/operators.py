@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from tercet.io.entities.node_graph import Edges
+from tercet.io.nodes.task import Edges
 from tercet.sparse import SparseMatrix
 
 Operator = Literal["own", "convolution", "average", "incoming", "outgoing"]
@@ -42,7 +42,7 @@ class Operators:
 
 def typical_weight(edges: Edges) -> float:
     """The weight that counts as much as a node's link to itself, so that the weights' unit does not matter."""
-    return 1.0 if edges.weights is None or not len(edges.weights) else float(np.mean(edges.weights))
+    return 1.0 if edges.weights is None or not len(edges.weights) else float(edges.weights.mean(dtype=np.float64))
 
 
 def _normalised(adjacency: scipy.sparse.csr_array, name: Operator) -> scipy.sparse.csr_array:

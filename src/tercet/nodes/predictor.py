@@ -10,9 +10,10 @@ import pandas as pd
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import SPLITS, FeatureNames, NodeGraph
-from tercet.io.entities.node_options import GraphOptions
-from tercet.io.entities.node_sources import read_source
+from tercet.io.nodes.options import GraphOptions
+from tercet.io.nodes.sources import read_source
+from tercet.io.nodes.task import SPLITS, FeatureNames, NodeGraph
+from tercet.io.options import NONE
 from tercet.nodes.model import Inputs
 from tercet.nodes.objectives import Classification
 from tercet.nodes.run import Run, read_run, write_run
@@ -153,10 +154,9 @@ class NodePredictor:
                 raise InputError("an edge table needs a node table beside it")
             given.refuse(*reading, because="no graph is given to read")
             return None
-        columns = self.run.record["columns"]
-        options = GraphOptions(
-            id_column=columns["id_column"], weight_column=columns["weight_column"], directed=model.directed, **defaults
-        )
+        options = GraphOptions(**self.run.record["columns"], directed=model.directed, **defaults)
+        if not self.run.record["reading"]["weighted"]:
+            options = replace(options, weight_column=NONE)
         names = model.encoder.names if model.encoder else FeatureNames([], [], 0)
         graph = read_source(nodes, edges, replace(options, **reading), names)
         if graph.edges.directed != model.directed:

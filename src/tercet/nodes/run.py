@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import SPLITS
+from tercet.io.nodes.task import SPLITS
 from tercet.io.writing.results import write_frame
 from tercet.nodes.features import Encoder
 from tercet.nodes.identity import Identity

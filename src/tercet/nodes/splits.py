@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph
 
 FEWEST_TO_HOLD_OUT = 25
 _VALID_SHARE, _TEST_SHARE = 0.2, 0.1

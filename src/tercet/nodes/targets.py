@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tercet.errors import InputError
-from tercet.io.entities.node_columns import are_class_codes, task_note
-from tercet.io.entities.node_graph import TEST, TRAIN, VALID, NodeGraph
+from tercet.io.nodes.targets import are_class_codes, task_note
+from tercet.io.nodes.task import TEST, TRAIN, VALID, NodeGraph
 from tercet.nodes.objectives import Classification, Objective, Regression
 
 _MANY_CLASSES, _NEARLY_ALL = 50, 0.9

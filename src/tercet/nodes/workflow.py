@@ -11,9 +11,10 @@ from xxhash import xxh3_128
 
 from tercet.devices import choose_device
 from tercet.errors import InputError, UnknownOptionError
-from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph
-from tercet.io.entities.node_options import GraphOptions
-from tercet.io.entities.node_sources import read_source
+from tercet.io.inspection import describe_reading
+from tercet.io.nodes.options import GraphOptions
+from tercet.io.nodes.sources import read_source
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph
 from tercet.nodes.blending import Member, choose_blends
 from tercet.nodes.checkpoints import Checkpoints
 from tercet.nodes.features import Encoder, has_features
@@ -69,14 +70,14 @@ def train(
     record: dict[str, Any] = {
         "target": graph.target,
         "options": asdict(chosen),
-        "columns": {"id_column": reading.id_column, "weight_column": reading.weight_column},
+        "columns": {name: getattr(reading, name) for name in ("id_column", "weight_column", "unlabelled")},
         "inputs": fingerprints(*source_files(nodes, edges)),
         "reading": graph.summary() | {"notes": notes},
     }
     shown = Progress(progress)
     shown.say("read {nodes:,} nodes, {labelled:,} of them labelled, and {edges:,} edges".format_map(record["reading"]))
-    for note in notes:
-        shown.say(note)
+    for text in filter(None, [describe_reading(graph.graph.reading), *notes]):
+        shown.say(text)
 
     if out is None:
         return NodePredictor(_learn(graph, split, untrained, chosen, record, shown, None), chosen.device)

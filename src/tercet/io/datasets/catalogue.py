@@ -14,6 +14,7 @@ from tercet.io.folders import split_files
 from tercet.io.merging import read_files
 from tercet.io.options import ReadOptions
 from tercet.io.tables.streams import check_unpacked_size
+from tercet.paths import user_path
 
 _SPLITS = ("train", "valid", "test")
 _CONVE = "https://github.com/TimDettmers/ConvE/raw/f3c0eb286025410fa5b4c04696c918264163d0ca"
@@ -88,7 +89,7 @@ def dataset_name(text: str) -> str | None:
 def cache_folder() -> Path:
     import pooch
 
-    return Path(os.environ.get("TERCET_CACHE") or pooch.os_cache("tercet")).expanduser()
+    return user_path(os.environ.get("TERCET_CACHE") or pooch.os_cache("tercet"))
 
 
 def fetch_dataset(name: str) -> Path:

@@ -26,7 +26,7 @@ def read_numbers(table: Table, position: int) -> np.ndarray:
     return _within_range(table, position, values)
 
 
-def numbers_if_any(table: Table, position: int) -> np.ndarray | None:
+def numbers_if_any(table: Table, position: int, advice: str = "") -> np.ndarray | None:
     """As `read_numbers`, but None for a column of texts or codes."""
     column = table.columns[position]
     if pa.types.is_string(column.type) and pc.any(pc.match_substring_regex(column[:_FIRST_CELLS], r"^0\d+$")).as_py():
@@ -40,7 +40,7 @@ def numbers_if_any(table: Table, position: int) -> np.ndarray | None:
         strays = len(values) - len(read) - is_gap(table.text(position)).sum()
         if strays > len(read) / 2 or len(np.unique(read)) <= min(FEW_LEVELS, len(read) / 2):
             return None
-        raise table.error(f"{_not_a_number(table, position, row)}, as the others are", row)
+        raise table.error(_not_a_number(table, position, row) + (advice and f": {advice}"), row)
     return _within_range(table, position, values)
 
 
@@ -91,7 +91,7 @@ def read_texts(texts: pa.ChunkedArray, entities: np.ndarray) -> Attribute:
 
 
 def from_numbers(values: np.ndarray, entities: np.ndarray, *, dates: bool = False) -> Attribute:
-    filled = ~np.isnan(values)
+    filled = ~np.isnan(values) if np.isnan(values).any() else slice(None)  # whole columns share their `entities`
     return Attribute("date" if dates else "number", entities[filled], values[filled])
 
 

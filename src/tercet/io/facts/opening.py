@@ -25,6 +25,7 @@ from tercet.io.tables import streams
 from tercet.io.tables.frames import python_column
 from tercet.io.tables.layout import SPACES, NoRows, clean_text, wrong_width
 from tercet.io.tables.table import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, Table, is_position, read_table
+from tercet.paths import user_path
 
 _TEXT_SUFFIXES = ("", ".txt", ".tsv", ".tab", ".csv", ".triples", ".edgelist", ".edges", ".dat", ".sif", ".adjlist")
 SUFFIXES = (*_TEXT_SUFFIXES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, *rdf.FORMATS, *networks.FORMATS)
@@ -41,11 +42,11 @@ def open_source(
     header = partial(is_header, expected=[set(named), *known_headers])
     suffix = streams.format_suffix(Path(source)) if is_path(source) else None
     if suffix in rdf.FORMATS:
-        return rdf.read_rdf(Path(source).expanduser(), options.encoding)
+        return rdf.read_rdf(user_path(source), options.encoding)
     if suffix in networks.FORMATS:
-        return networks.read_file(Path(source).expanduser(), options.encoding)
+        return networks.read_file(user_path(source), options.encoding)
     if suffix in (".sif", ".adjlist"):
-        return _adjacency_lists(Path(source).expanduser(), options.encoding, header, has_relation=suffix == ".sif")
+        return _adjacency_lists(user_path(source), options.encoding, header, has_relation=suffix == ".sif")
     if not (is_path(source) or is_frame(source)):
         return networks.from_object(source) or Source(_list_table(source, any_width=options.columns is not None))
     table = read_table(source, encoding=options.encoding, header=header, min_columns=2, pad=pad, is_data=is_fact)

@@ -1,7 +1,6 @@
 """The rows of one source as columns of names, times and weights, with an account of how they were read."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from tercet.io import headers
 from tercet.io.entities.columns import read_numbers
 from tercet.io.entities.descriptions import Description
 from tercet.io.facts import kinds
+from tercet.io.facts.account import account_of, time_text
 from tercet.io.facts.by_header import FALSE_WORDS, TRUE_WORDS
 from tercet.io.facts.finding import find_form
 from tercet.io.facts.form import DEFAULT_RELATION, Form
@@ -21,6 +21,7 @@ from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.source import Source
 from tercet.io.options import NONE, FileOptions
 from tercet.io.tables.layout import NoRows
+from tercet.io.tables.numbers import widened
 from tercet.io.tables.table import Table
 from tercet.io.tables.times import Times, clock_of, read_times
 
@@ -64,7 +65,7 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
     source = open_source(data, options, like.headers if like else (), pad=purpose.blanks)
     require_rows(source.table)
     table, form = find_form(source, options, like, learned=purpose.learned)
-    table = _kept_rows(table, form, purpose.keep)
+    table = kept_rows(table, form, purpose.keep)
     notes = list(table.notes)
     heads, relations, tails = _names(table, form, purpose)
     times = _times(table, form, like, notes)
@@ -75,8 +76,7 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
     form, end_kinds, all_kinds = _kinds(table, form, source, options, like, relations, purpose)
     if end_kinds is not None:
         heads, tails = (
-            _with_kind(names, kind, all_kinds, like, purpose)
-            for names, kind in zip((heads, tails), end_kinds, strict=True)
+            _with_kind(names, kind, all_kinds, like) for names, kind in zip((heads, tails), end_kinds, strict=True)
         )
     statements = Statements(
         heads=heads,
@@ -95,7 +95,7 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
     return statements
 
 
-def _kept_rows(table: Table, form: Form, keep: Keep) -> Table:
+def kept_rows(table: Table, form: Form, keep: Keep) -> Table:
     if keep == "all" or (form.truth is None and form.negated is None):
         return table
     false = np.zeros(len(table), bool)
@@ -184,9 +184,7 @@ def _kinds(
     return form, [pa.chunked_array([pa.array(of, pa.string()).take(relations.indices)]) for of in by_relation], known
 
 
-def _with_kind(
-    names: pa.ChunkedArray, kind: Any, all_kinds: list[str], like: Precedent | None, purpose: Purpose
-) -> pa.ChunkedArray:
+def _with_kind(names: pa.ChunkedArray, kind: Any, all_kinds: list[str], like: Precedent | None) -> pa.ChunkedArray:
     full = kinds.prefixed(names, kind, all_kinds)
     if like is None or not like.graph.labels:
         return full
@@ -222,37 +220,18 @@ def _side_columns(table: Table, form: Form, end: int) -> dict[str, int]:
 def _account(
     table: Table, form: Form, statements: Statements, times: Times | None, notes: list[str], purpose: Purpose
 ) -> dict[str, Any]:
-    """JSON values; docs/inspecting.md lists the keys."""
-    roles = form.roles
-    for end in (form.head, form.tail):
-        roles |= {at: f"{roles[end]}'s {role}" for role, at in _side_columns(table, form, end).items()}
-    titles = [table.title(at) for at in range(len(table.columns))]
+    ends = {"head": form.head, "tail": form.tail}
+    sides = {at: f"{end}'s {role}" for end in ends for role, at in _side_columns(table, form, ends[end]).items()}
     first = {"head": statements.heads, "relation": statements.relations, "tail": statements.tails}
     first_fact = {part: column[0].as_py() for part, column in first.items()}
     if statements.weights is not None:
-        first_fact["weight"] = float(str(statements.weights[0]))
+        first_fact["weight"] = float(widened(statements.weights[:1])[0])
     if times is not None and not np.isnan(times.values[0]):
-        first_fact["time"] = _time_text(float(times.values[0]), clock_of(times.notation))
-    return {
-        "path": None if table.path is None else str(table.path),
-        "format": table.format,
-        "header": table.header is not None,
-        "columns": [titles[at] for at in form.names],
-        "unused_columns": [title for at, title in enumerate(titles) if at not in roles],
-        "roles": [[title, roles.get(at, "unused")] for at, title in enumerate(titles)],
+        first_fact["time"] = time_text(float(times.values[0]), clock_of(times.notation))
+    return account_of(table, form, sides) | {
         "relation": None if form.relation is not None else form.relation_name or purpose.default_relation,
-        "kinds": form.kinds and list(form.kinds),
         "undirected": bool(np.all(statements.both_ways)),
         "time_notation": times and times.notation,
         "first_fact": first_fact,
-        "rows": len(table),
-        "skipped": table.skipped,
         "notes": notes,
     }
-
-
-def _time_text(time: float, clock: Clock) -> str:
-    if clock == "step":
-        return f"{time:.15g}"
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time)
-    return moment.replace(tzinfo=None).isoformat(" ", "seconds").removesuffix(" 00:00:00")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tercet.errors import InputError
+from tercet.paths import user_path
 
 MAX_CELL_BYTES = 2**20
 MAX_LINE_BYTES = 2**24
@@ -46,7 +47,7 @@ def _unpacked(path: Path) -> Path:
 
 def check_unpacked_size(path: Path, size: int) -> None:
     """Refuse a small file that would fill the memory."""
-    if size > FREELY_UNPACKED_BYTES and size > MAX_UNPACKING_RATIO * path.expanduser().stat().st_size:
+    if size > FREELY_UNPACKED_BYTES and size > MAX_UNPACKING_RATIO * user_path(path).stat().st_size:
         limit = f"{FREELY_UNPACKED_BYTES >> 20} MiB and {MAX_UNPACKING_RATIO} times its size"
         raise InputError(f"the file unpacks to more than the limit of {limit}; if that is right, unpack it first", path)
 
@@ -70,7 +71,7 @@ class _Unpacked(io.RawIOBase):
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's contents, unpacked. A file that is missing, unreadable or damaged raises InputError."""
     try:
-        with path.expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             suffix = path.suffix.lower()
             # Browsers unpack a .gz and keep its name, so the first bytes decide.
             if file.peek(2).startswith(_GZIP_MAGIC):

@@ -38,6 +38,7 @@ from tercet.io.tables.layout import (
     wrong_width,
 )
 from tercet.io.tables.numbers import parse_numbers
+from tercet.paths import user_path
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -213,7 +214,7 @@ def read_table(
         return _typed(frames.frame_columns(source), None, "DataFrame")
     if not is_path(source):
         raise InputError(f"a table must be a path or a DataFrame, got a {type(source).__name__}")
-    path, shape = Path(source).expanduser(), Shape(header, min_columns, pad, is_data)
+    path, shape = user_path(source), Shape(header, min_columns, pad, is_data)
     suffix = streams.format_suffix(path)
     if suffix in _ADVICE and path.is_file():
         raise InputError(f"cannot read {suffix} files as tables; {_ADVICE[suffix]}", path)

@@ -10,6 +10,7 @@ from tercet.graph.graph import Graph
 from tercet.io import headers
 from tercet.io.entities.descriptions import Describer, Description, is_named
 from tercet.io.facts import first_row
+from tercet.io.facts.account import account_of_roles
 from tercet.io.tables.layout import is_title
 from tercet.io.tables.table import Table, read_table
 
@@ -30,14 +31,10 @@ def add_labels(describer: Describer, graph: Graph, source: Any, encoding: str | 
     _refuse_second_labels(description, positions)
     describer.add(description, positions)
     roles = {description.id: "id", description.label: "label", description.type: "type"}
-    roles |= dict.fromkeys(description.attributes, "attribute")
-    return {
-        "path": None if table.path is None else str(table.path),
-        "header": table.header is not None,
-        "roles": [[table.title(at), roles.get(at, "unused")] for at in range(len(table.columns))],
-        "rows": len(table),
-        "unknown_ids": int((positions < 0).sum()),
-    }
+    named = {at: role for at, role in roles.items() if at is not None} | dict.fromkeys(
+        description.attributes, "attribute"
+    )
+    return account_of_roles(table, named) | {"unknown_ids": int((positions < 0).sum())}
 
 
 def _is_header(cells: list[str]) -> bool:

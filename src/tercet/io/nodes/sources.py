@@ -11,12 +11,13 @@ import scipy.sparse
 
 from tercet.errors import InputError
 from tercet.io.datasets.catalogue import NODE_DATASETS, dataset_name, fetch_dataset
-from tercet.io.entities.node_arrays import read_arrays, read_npz
-from tercet.io.entities.node_graph import FeatureNames, NodeGraph
-from tercet.io.entities.node_options import GraphOptions
-from tercet.io.entities.node_tables import read_tables
+from tercet.io.nodes.arrays import read_arrays, read_npz
+from tercet.io.nodes.options import GraphOptions
+from tercet.io.nodes.tables import read_tables
+from tercet.io.nodes.task import FeatureNames, NodeGraph
 from tercet.io.options import is_frame, is_path
 from tercet.io.tables.streams import open_bytes
+from tercet.paths import user_path
 
 _MOST_LISTED_FEATURES = 10_000_000
 
@@ -40,7 +41,7 @@ def read_source(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
         if not (isinstance(nodes, Mapping) or hasattr(nodes, "edge_index")):
             raise InputError(f"cannot read a graph from a {type(nodes).__name__}")
         return read_arrays(nodes, options)
-    path = Path(nodes).expanduser()
+    path = user_path(nodes)
     if not path.exists():
         if dataset_name(str(nodes)) not in NODE_DATASETS:
             raise InputError(f"no such file, folder or data set; the data sets are {', '.join(NODE_DATASETS)}", path)
@@ -69,10 +70,10 @@ def _read_folder(folder: Path, options: GraphOptions, like: FeatureNames | None)
     if like is None:
         options = replace(options, target=options.target or "target")
     graph = read_tables(table("target"), table("edges"), options, like)
-    numbers = scipy.sparse.hstack([scipy.sparse.csr_array(graph.numbers), _listed_features(listed, graph.ids)], "csr")
+    matrix = _listed_features(listed, graph.ids)
     if like is not None:  # a list of features does not say how many there are
-        numbers.resize((len(graph.ids), like.width))
-    return replace(graph, numbers=numbers)
+        matrix.resize((len(graph.ids), like.width - len(like.numbers or [])))
+    return replace(graph, matrix=matrix)
 
 
 def _listed_features(path: Path, ids: list[str]) -> scipy.sparse.csr_array:

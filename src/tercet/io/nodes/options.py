@@ -19,7 +19,9 @@ class GraphOptions(Options):
     id_column: str | None = None
     """the column of node ids, if it is not `id` or the first"""
     weight_column: str | None = None
-    """the column of edge weights, if it is not `weight`"""
+    """the column of edge weights, if it has no usual header; with `none`, there are no weights"""
+    unlabelled: tuple[str, ...] | None = None
+    """the target's values that mark an unlabelled node, as a blank does; unset, NA and its like"""
     ignore: tuple[str, ...] = ()
     """columns of the node table that are not features"""
     categorical: tuple[str, ...] = ()

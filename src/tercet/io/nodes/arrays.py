@@ -11,8 +11,8 @@ import pandas as pd
 import scipy.sparse
 
 from tercet.errors import InputError
-from tercet.io.entities.node_graph import TEST, TRAIN, UNUSED, VALID, NodeGraph, distinct_edges
-from tercet.io.entities.node_options import GraphOptions, Task
+from tercet.io.nodes.options import GraphOptions, Task
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph, simple_graph
 from tercet.io.tables.streams import check_unpacked_size
 
 _MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}
@@ -63,31 +63,36 @@ def _graph(arrays: dict[str, Any], options: GraphOptions, path: Path | None) -> 
         edge = int(unknown.any(0).argmax())
         raise ValueError(f"edge {edge} names the unknown node {pairs[:, edge][unknown[:, edge]][0]}; there are {nodes}")
     weights = arrays.get("edge_weight")
-    if weights is not None and (weights.shape != pairs.shape[1:] or not (np.isfinite(weights) & (weights >= 0)).all()):
-        raise ValueError("edge_weight must hold one finite number of at least 0 for each edge")
+    if weights is not None:
+        in_range = (weights >= 0) & (weights <= np.finfo(np.float32).max)
+        if weights.shape != pairs.shape[1:] or not in_range.all():
+            raise ValueError("edge_weight must hold one finite number of at least 0 for each edge")
 
-    split = np.full(nodes, UNUSED, np.int8) if arrays.keys() & _MASKS.keys() else None
-    for name, code in _MASKS.items():
-        if split is not None and name in arrays:
-            if arrays[name].shape != (nodes,) or not np.isin(arrays[name], (0, 1)).all():
-                raise ValueError(f"{name} must be a boolean mask of shape ({nodes},), got shape {arrays[name].shape}")
-            if (split[arrays[name] != 0] != UNUSED).any():
-                raise ValueError(f"{name} overlaps another mask")
-            split[arrays[name] != 0] = code
     task, labels = _labels(arrays["y"], nodes, options.task) if "y" in arrays else (None, None)
     notes: list[str] = []
-    edges = distinct_edges(pairs, weights, options.directed, notes)
     return NodeGraph(
-        ids=list(range(nodes)),
-        edges=edges,
-        numbers=numbers,
+        graph=simple_graph(list(map(str, range(nodes))), pairs, weights, options.directed, notes),
+        matrix=numbers,
+        numbered=True,
         target="y",
         task=task,
         labels=labels,
-        split=split,
+        split=_split(arrays, nodes),
         path=path,
         notes=notes,
     )
+
+
+def _split(arrays: dict[str, Any], nodes: int) -> np.ndarray | None:
+    masks = {name: arrays[name] for name in _MASKS if name in arrays}
+    split = np.full(nodes, UNUSED, np.int8)
+    for name, mask in masks.items():
+        if mask.shape != (nodes,) or not np.isin(mask, (0, 1)).all():
+            raise ValueError(f"{name} must be a boolean mask of shape ({nodes},), got shape {mask.shape}")
+        if (split[mask != 0] != UNUSED).any():
+            raise ValueError(f"{name} overlaps another mask")
+        split[mask != 0] = _MASKS[name]
+    return split if masks else None
 
 
 def _features(arrays: dict[str, Any]) -> Any:

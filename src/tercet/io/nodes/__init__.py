@@ -1,0 +1,1 @@
+"""Node tasks: a graph with a target, labels and a split."""
