@@ -15,11 +15,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import tercet
 from tercet import InputError, TercetError, read_triples
 from tercet.cli.output import print_json, print_table, show_frame
 from tercet.io.writing.embeddings import export_embeddings
 from tercet.io.writing.files import text_file
-from tercet.io.writing.results import dump_frame, write_frame
+from tercet.io.writing.results import dump_frame, write_frame, write_triples
 from tercet.messages import note
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs permissions, pipes and limits")
@@ -244,3 +245,24 @@ def test_a_short_write_to_standard_output_is_one_error(tmp_path, unbuffered):
         environment = os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"}
         done = subprocess.run([sys.executable, "-c", code], stdout=file, stderr=subprocess.PIPE, env=environment)
     assert (done.returncode, done.stderr) == (1, b"error: cannot write to standard output: File too large\n")
+
+
+FORMULAS = st.text("'=+-@5x\"", min_size=1, max_size=4)
+
+
+@given(st.lists(st.tuples(FORMULAS, FORMULAS, FORMULAS), min_size=1, max_size=5, unique=True))
+def test_written_facts_hold_no_formula_and_read_back_as_they_were(tmp_path_factory, facts):
+    folder = tmp_path_factory.mktemp("facts")
+    write_triples(folder / "test.tsv", facts)
+    with (folder / "test.tsv").open(newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter="\t") for cell in row]
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+x", "-x"))]
+    assert list(read_triples(folder / "test.tsv")) == facts
+
+
+def test_a_runs_holdout_is_text_and_measures_as_the_split_does(tmp_path):
+    ring = [(f"=1+{at}", "@next", f"=1+{(at + step) % 30}") for at in range(30) for step in (1, 2, 3)]
+    model = tercet.train(ring, out=tmp_path, epochs=1, dim=4, paths=False)
+    assert (tmp_path / "test.tsv").read_text().splitlines()[1].startswith("'=1+")
+    assert set(read_triples(tmp_path / "test.tsv")) < set(ring)
+    assert model.evaluate(triples=tmp_path / "test.tsv")["mrr"] == model.evaluate()["mrr"]

@@ -19,6 +19,7 @@ from tercet.io.facts.form import DEFAULT_RELATION, Form
 from tercet.io.facts.opening import open_source, require_rows
 from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.source import Source
+from tercet.io.formulas import GUARDED_ROLES, unguarded
 from tercet.io.options import NONE, FileOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.numbers import widened
@@ -110,6 +111,8 @@ def kept_rows(table: Table, form: Form, keep: Keep) -> Table:
 
 def _names(table: Table, form: Form, purpose: Purpose) -> tuple[pa.ChunkedArray, pa.DictionaryArray, pa.ChunkedArray]:
     texts = {at: table.text(at) for at in form.names}
+    if (marks := table.find(GUARDED_ROLES)) is not None:
+        texts = {at: unguarded(names, form.roles[at], table.text(marks)) for at, names in texts.items()}
     if form.relation is not None and form.direction is not None:  # Gephi's edges need no label
         texts[form.relation] = texts[form.relation].fill_null(purpose.default_relation)
     if purpose.blanks:

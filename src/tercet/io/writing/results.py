@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from tercet.errors import InputError
 from tercet.graph.names import NAME_PREFIX
-from tercet.io.formulas import guarded
+from tercet.io.formulas import GUARDED_ROLES, guarded, is_formula
 from tercet.io.writing.files import binary_file, format_suffix, text_file
 from tercet.paths import PathLike
 
@@ -64,14 +64,14 @@ def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
 
 
 def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
-    """Write facts under a header so that `read_triples` gives the same names back: CSV for .csv, else TSV.
-
-    Names are not guarded against spreadsheets, as that would change them.
-    """
+    """Write facts under a header so that `read_triples` gives the same names back: CSV for .csv, else TSV."""
     header: tuple[str, ...] = _TRIPLE
     rows = list(map(tuple, triples))
     while header in rows:  # such a fact would pass for a repeated header
         header = tuple(f"{role}_" for role in header)
+    if any(is_formula(name) for row in rows for name in row):
+        header = (*header, GUARDED_ROLES)
+        rows = [(*map(guarded, row), _roles_with_formulas(row)) for row in rows]
     rows.insert(0, header)
     separator = "," if ".csv" in Path(path).name.lower() else "\t"
     plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)
@@ -79,6 +79,10 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
         for row in rows:
             cells = row if plain else ['"' + name.replace('"', '""') + '"' for name in row]
             file.write(separator.join(cells) + "\n")
+
+
+def _roles_with_formulas(triple: Sequence[str]) -> str:
+    return " ".join(role for role, name in zip(_TRIPLE, triple, strict=True) if is_formula(name)) or "none"
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
