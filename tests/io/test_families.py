@@ -177,6 +177,12 @@ CASES = [
     ),
     case("lastfm.dat", "userID\tfriendID\n2\t275\n275\t2\n", links("2 275,275 2")),
     case("books.csv", '"User-ID";"ISBN";"Book-Rating"\n"7";"034X";"5"\n', links("user:7 isbn:034X"), weights=[5]),
+    case("kgtk-literal.tsv", "node1\tlabel\tnode2\nQ1\tlabel\t'Mira'@en\n", [("Q1", "label", "'Mira'@en")]),
+    case("cypher.csv", "a.name,type(r),b.name\nMira,KNOWS,Noor\n", [("Mira", "KNOWS", "Noor")]),
+    case("ldbc.csv", "Person.id|Person.id\n933|4139\n", links("933 4139")),
+    case("gephi-matrix.csv", ";A;B\nA;0;2\nB;1;0\n", links("A B,B A"), weights=[2, 1]),
+    case("pandas-unnamed.csv", "0,1\na,b\nb,c\n", links("a b,b c")),
+    case("log.txt", "a b 1970-01-01 00:01:00\nb c 1970-01-02 00:00:00\n", links("a b,b c"), first_time=60),
     case("gremlin.csv", "~id,~from,~to,~label,dist:int\n9,1,3,route,809\n", [("1", "route", "3")]),
     case("elliptic.csv", "txId1,txId2\n900,901\n901,902\n", links("900 901,901 902")),
     case(

@@ -152,6 +152,10 @@ def test_header_words(write, header, row, expected):
     [
         ("from,to,verb\na,b,knows\nb,c,likes\n", ["head tail relation", "head tail unused"]),
         ("source,target,label\na,b,1\nb,c,0\n", ["head tail truth", "head tail relation"]),
+        (
+            "drug,target,effect,id\na,b,blocks,1\nc,d,opens,2\ne,b,opens,3\n",
+            ["head tail relation unused", "head tail unused unused"],
+        ),
     ],
 )
 def test_a_column_that_may_be_the_relation(write, text, readings):
@@ -159,6 +163,21 @@ def test_a_column_that_may_be_the_relation(write, text, readings):
     with pytest.raises(InputError) as refusal:
         tercet.read_triples(path)
     assert [" ".join(roles(tercet.read_triples(path, **options))) for options in suggestions(refusal.value)] == readings
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order_id,customer_id,product_id,quantity\n1,1,2,3\n2,2,1,1\n",
+        "SUID,interaction,name,shared name\n1,pp,a (pp) b,a (pp) b\n2,pp,b (pp) c,b (pp) c\n",
+        "x,mira,knows,tobin\nx,tobin,knows,noor\ny,noor,advises,mira\n",
+        "id,name,age\n1,mira,31\n2,noor,25\n",
+    ],
+)
+def test_nothing_is_suggested_that_the_values_do_not_support(write, text):
+    with pytest.raises(InputError) as refusal:
+        tercet.read_triples(write("a.csv", text))
+    assert list(suggestions(refusal.value)) == []
 
 
 def test_a_header_of_pairs_in_unknown_words_is_asked_about(write):

@@ -34,7 +34,7 @@ RELATION = _with_endings(
 PERHAPS_RELATION = (
     *_with_endings("edge link", ("", "type", "name", "label")),
     *_with_endings("property interaction type kind label r p", ("", "id", "type", "name", "uri", "iri", "label")),
-    *_words("labele mode"),
+    *_words("labele typer mode action event eventtype"),
 )
 TIME = _words("time timestamp datetime date unixtime")
 PERHAPS_TIME = _words("ts year day week step timestep period snapshot when t")
@@ -63,14 +63,24 @@ PARTS_PLAYED = _words(
 )
 THINGS = _words(
     """user customer member person people employee student author actor item product movie film book song track artist
-    album tag topic category course paper article page company organization team group project city country place
-    drug compound disease gene protein node entity name skill"""
+    album course paper article page company organization team project city country place
+    drug compound disease gene protein node entity skill"""
 )
-_KNOWN = {"role", *PARTS_PLAYED, *THINGS, *RELATION, *PERHAPS_RELATION, *TIME, *WEIGHT, *PERHAPS_WEIGHT, *_ID_ENDINGS}
+_KNOWN = {
+    *_words("role name tag topic category group"),
+    *PARTS_PLAYED,
+    *THINGS,
+    *RELATION,
+    *PERHAPS_RELATION,
+    *TIME,
+    *WEIGHT,
+    *PERHAPS_WEIGHT,
+    *_ID_ENDINGS,
+}
 
 _NEO4J_FIELD = re.compile(r"[^:]*:(START_ID|END_ID|ID|TYPE|LABEL)(?:\((.*)\))?(?:\{.*\})?")
 _DATA_TYPE = re.compile(
-    r"(?i):(?:int|long|short|byte|float|double|bool|boolean|string|char|(?:local)?(?:date)?time|date)(?:\[\]|\(\w+\))*$"
+    r"(?i):(?:int|long|short|byte|float|double|bool|boolean|string|token|char|(?:local)?(?:date)?time|date)(?:\[\]|\(\w+\))*$"
 )
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[^\W\d_])(?=\d)")
 _LONGEST_TITLE = 100

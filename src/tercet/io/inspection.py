@@ -137,7 +137,7 @@ def short_summary(report: dict[str, Any]) -> str:
         if report[key]:
             lines.append(f"{name} triples that also occur in training: {report[key]:,}")
     pairs = dict.fromkeys(tuple(sorted({found["relation"], found["mirror"]})) for found in report["mirrors"])
-    if symmetric := [pair[0] for pair in pairs if len(pair) == 1]:
+    if symmetric := [pair[0] for pair in pairs if len(pair) == 1 and pair[0] not in report.get("undirected", ())]:
         lines.append(f"symmetric relations: {_first_few(symmetric)}")
     if inverse := [" / ".join(pair) for pair in pairs if len(pair) == 2]:
         lines.append(f"relations that mirror each other: {_first_few(inverse)}")

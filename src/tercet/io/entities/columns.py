@@ -18,11 +18,11 @@ _FIRST_CELLS = 1000
 _LIST_MARK = "|"  # as in MovieLens's genres and KGX's categories
 
 
-def read_numbers(table: Table, position: int) -> np.ndarray:
+def read_numbers(table: Table, position: int, advice: str = "") -> np.ndarray:
     """float64 with NaN for a gap. Anything else that is not a number is refused."""
     values = table.numbers(position)
     if (row := _first_stray(table, position, values)) is not None:
-        raise table.error(_not_a_number(table, position, row), row)
+        raise _not_a_number(table, position, row, advice)
     return _within_range(table, position, values)
 
 
@@ -40,7 +40,7 @@ def numbers_if_any(table: Table, position: int, advice: str = "") -> np.ndarray 
         strays = len(values) - len(read) - is_gap(table.text(position)).sum()
         if strays > len(read) / 2 or len(np.unique(read)) <= min(FEW_LEVELS, len(read) / 2):
             return None
-        raise table.error(_not_a_number(table, position, row) + (advice and f": {advice}"), row)
+        raise _not_a_number(table, position, row, advice)
     return _within_range(table, position, values)
 
 
@@ -52,8 +52,9 @@ def _first_stray(table: Table, position: int, values: np.ndarray) -> int | None:
     return int(stray.argmax()) if stray.any() else None
 
 
-def _not_a_number(table: Table, position: int, row: int) -> str:
-    return f"{table.row(row)[position]!r} in column {table.title(position)!r} is not a number"
+def _not_a_number(table: Table, position: int, row: int, advice: str) -> InputError:
+    cause = f"{table.row(row)[position]!r} in column {table.title(position)!r} is not a number"
+    return table.error(f"{cause}: {advice}" if advice else cause, row)
 
 
 def _within_range(table: Table, position: int, values: np.ndarray) -> np.ndarray:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from tercet.errors import InputError
 from tercet.io import headers
-from tercet.io.facts.form import Form, choices
-from tercet.io.facts.values import Values, fitting_forms
+from tercet.io.facts.by_values import are_supported, fitting_forms
+from tercet.io.facts.form import Form, choices, form_of
+from tercet.io.facts.values import FEW, Values
 from tercet.io.tables.layout import is_title
 from tercet.io.tables.table import Table
 
@@ -16,7 +18,7 @@ CHOOSE = "choose the head, relation and tail columns, or the head and tail alone
 
 _ANY_RELATION = (*headers.RELATION, *headers.PERHAPS_RELATION)
 _ANY_MEASURE = (*headers.TIME, *headers.PERHAPS_TIME, *headers.WEIGHT, *headers.PERHAPS_WEIGHT)
-_USUAL_HEADERS = ({"head", "relation", "tail"}, {"subject", "predicate", "object"})
+_USUAL_HEADERS = ({"head", "relation", "tail"}, {"subject", "predicate", "object"}, {"node1", "label", "node2"})
 _UNNAMED_FRAMES = (["", "0", "1", "2"], ["", "0", "1"])
 _DIRECTIONS = ("directed", "undirected", "mixed", "mutual")
 _MOST_CELLS = 1000  # of a row that are tried as header words
@@ -38,27 +40,28 @@ def _is_expected(cells: list[str], expected: Sequence[Collection[str]]) -> bool:
     return any(names and len(folded.intersection(names)) >= min(2, len(names)) for names in expected)
 
 
-def is_fact(at: int, rows: list[list[str]]) -> bool:
+def is_fact(at: int, rows: list[list[str]], expected: Sequence[Collection[str]] = ()) -> bool:
     """`node1 link node2` reads like a header, until other rows turn out to have the relation `link` too."""
     cells = rows[at][:_MOST_CELLS]
-    if cells in _UNNAMED_FRAMES or any(
-        usual <= {headers.title(cell).word for cell in cells} for usual in _USUAL_HEADERS
-    ):
+    words = {headers.title(cell).word for cell in cells}
+    if cells in _UNNAMED_FRAMES or any(usual <= words for usual in _USUAL_HEADERS):
         return False
-    others = [row for row in rows[at + 1 :] if set(row) - {""} != set(cells) - {""}]
+    is_below_titles = all(is_title(row, cells) for row in rows[:at])
+    if is_below_titles and _is_expected(cells, [names for names in expected if len(names) > 1]):
+        return False
+    others = [row for row in rows if set(row) - {""} != set(cells) - {""}]
     ends = headers.named_ends(cells)
     if ends and any(_is_one_of_a_series(cells[end], [row[end] for row in others if end < len(row)]) for end in ends):
         return True
     if ends and (relations := headers.named(cells, _ANY_RELATION, ends)):
-        relation = relations[0]
-        return any(row[relation : relation + 1] == [cells[relation]] for row in rows[:at] + others)
-    if not all(is_title(row, cells) for row in rows[:at]):
+        return [ends[0], relations[0], ends[1]] == [0, 1, 2] and any(row[1:2] == [cells[1]] for row in others)
+    if not is_below_titles:
         return True
-    # Of plain words a graph may have one as a name, but hardly all.
     recurring = {cell for row in others for cell in row} & set(cells) - {""}
     if ends and not all(headers.title(cells[end]).word in {*headers.HEAD_WORDS, *headers.TAIL_WORDS} for end in ends):
-        return bool(recurring) or not others
-    return len(recurring) >= (1 if min(map(len, cells)) == 1 else 2)
+        return bool(recurring) or (not others and len(cells) < 4)
+    # Of plain words a graph may have one as a name, but hardly two.
+    return len(recurring) >= (1 if any(len(cell) == 1 for cell in recurring) else 2)
 
 
 def _is_one_of_a_series(cell: str, below: list[str]) -> bool:
@@ -77,11 +80,13 @@ def form_by_header(table: Table, columns: list[Values], given: set[int], barred:
     if header in _UNNAMED_FRAMES:
         return Form(head=1, relation=2, tail=3) if len(header) == 4 else Form(head=1, tail=2)
     ends = headers.named_ends(header, given)
-    if ends and len(header) > 3 and all(columns[end].is_time for end in ends) and not columns[ends[0]].is_whole:
+    if ends and len(header) > 3 and all(columns[end].is_date or columns[end].is_years for end in ends):
         ends = headers.named_ends(header, {*given, *ends})  # `from` and `to` are dates here
-    form = _with_relation(table, columns, ends, given) if ends else _by_elimination(table, columns, given, barred)
+    if ends is None:
+        return _by_elimination(table, columns, given, barred)
+    form = _with_relation(table, columns, ends, given)
     for at in form.names:
-        if header[at] and header.count(header[at]) > 1:
+        if header.count(header[at]) > 1:
             raise table.error(f"{header.count(header[at])} columns are named {header[at]!r}")
     return form
 
@@ -102,22 +107,32 @@ def _with_relation(table: Table, columns: list[Values], ends: tuple[int, int], g
         return form
     if ends[0] < other.position < ends[1]:
         return replace(form, relation=other.position)
-    if other.is_all_different or headers.title(header[other.position]).is_id:
+    if _is_one_for_each_row(other) or headers.title(header[other.position]).is_id:
         return form
-    readings = choices(table, [replace(form, relation=other.position), form])
-    raise table.error(f"column {header[other.position]!r} may be the relation: {readings}")
+    raise _may_be_relation(table, form, other.position)
+
+
+def _may_be_relation(table: Table, pairs: Form, position: int) -> InputError:
+    readings = choices(table, [replace(pairs, relation=position), pairs])
+    return table.error(f"column {table.title(position)!r} may be the relation: {readings}")
 
 
 def named_relation(header: Sequence[str], columns: list[Values], taken: Collection[int]) -> int | None:
     candidates = headers.named(header, _ANY_RELATION, taken)
     for at in candidates:
         column, title = columns[at], headers.title(header[at])
-        if title.word in headers.RELATION and not title.is_id and column.count:
+        if not column.count or column.is_within(*_DIRECTIONS):
+            continue
+        is_between_ends = at - 1 in taken and at + 1 in taken and column.is_text
+        if (title.word in headers.RELATION or is_between_ends) and not title.is_id:
             return at
-        is_measure = column.is_date or (column.is_measure and not column.is_whole)
-        if column.count and not (column.is_within(*_DIRECTIONS) or column.is_all_different or is_measure):
+        if not (column.is_date or (column.is_measure and not column.is_whole) or _is_one_for_each_row(column)):
             return at
     return next(iter(headers.named(header, headers.RELATION, taken)), None)
+
+
+def _is_one_for_each_row(column: Values) -> bool:
+    return column.is_all_different and column.count > 2 * FEW
 
 
 def _by_elimination(table: Table, columns: list[Values], given: set[int], barred: set[str]) -> Form:
@@ -131,9 +146,17 @@ def _by_elimination(table: Table, columns: list[Values], given: set[int], barred
     relation, free = found[0], [column for column in columns if column.position not in taken]
     unexplained = table.error(f"no head and tail among {', '.join(header[:20])}: {CHOOSE}")
     if ends := _two_things(header, free):
-        if headers.title(header[ends[0]]).word in ("tail", "object"):
+        head, tail = (headers.title(header[end]).word for end in ends)
+        if head in headers.ENTITY_ID and tail in headers.ENTITY_LABEL:
+            raise table.error("this table describes entities, and has no links: give it as --labels")
+        if head in ("tail", "object") or {head, tail} & set(headers.RELATION):
             raise unexplained
         return Form(head=ends[0], relation=relation, tail=ends[1])
+    if relation is None and len(free) == 3 and _names_an_end(header[free[1].position]):
+        pairs = Form(head=free[0].position, tail=free[1].position)
+        if _names_an_end(header[free[2].position]):
+            raise unexplained
+        raise _may_be_relation(table, pairs, free[2].position)
     if relation is None:
         forms = fitting_forms(free, barred)
     else:
@@ -143,10 +166,11 @@ def _by_elimination(table: Table, columns: list[Values], given: set[int], barred
         if is_misplaced or (len(_id_columns(header)) == 3 and free[1].count >= free[0].count):
             raise unexplained
         return forms[0]
-    if not forms or not all(is_supported(form, columns) for form in forms):
+    if not are_supported(forms, free) or len(_id_columns(header)) > 2:
         raise unexplained
     if len(free) == 3 and forms[-1].relation is None:  # two ends, and a number that no word explains
         return Form(head=forms[-1].head, tail=forms[-1].tail)
+    forms = list(dict.fromkeys(form_of(form.names) for form in forms))
     raise table.error(f"the header does not name a head and a tail: {choices(table, forms)}")
 
 
@@ -158,17 +182,14 @@ def _two_things(header: Sequence[str], free: list[Values]) -> list[int] | None:
     ids = [at for at in _id_columns(header) if at in positions]
     if len(ids) == 2 and (len(free) > 3 or ids != positions[::2]):
         return ids
-    if len(free) == 3 and not free[2].is_text:
-        middle = headers.title(header[positions[1]]).word
-        if middle in headers.TAIL_WORDS or middle in headers.THINGS:
-            return positions[:2]
+    if len(free) == 3 and not free[2].is_text and _names_an_end(header[positions[1]]):
+        return positions[:2]
     return None
 
 
-def is_supported(form: Form, columns: list[Values]) -> bool:
-    """Whether the values speak for these ends, so that a message may suggest them."""
-    head, tail = columns[form.head], columns[form.tail]
-    return head.likeness(tail) > 0 or sum(not column.is_measure for column in columns) <= 3
+def _names_an_end(cell: str) -> bool:
+    word = headers.title(cell).word
+    return len(word) > 1 and (word in headers.TAIL_WORDS or word in headers.THINGS)
 
 
 def _is_row_label(cell: str, column: Values, header: Sequence[str]) -> bool:
@@ -211,12 +232,21 @@ def named_weight(header: Sequence[str], columns: list[Values], taken: Collection
     return None
 
 
-def with_named_roles(form: Form, header: Sequence[str], columns: list[Values], barred: set[str]) -> Form:
-    """The form with the further columns that the header explains."""
+def with_named_roles(
+    form: Form, header: Sequence[str], columns: list[Values], barred: set[str], weight_titles: list[str] | None = None
+) -> Form:
+    """The form with the further columns that the header explains.
+
+    weight_titles: those of a graph's earlier files. Beside them, the `score` of a prediction is no weight.
+    """
     if form.time is None and "time" not in barred:
         form = replace(form, time=named_time(header, columns, form.roles))
     if form.weight is None and "weight" not in barred:
-        form = replace(form, weight=named_weight(header, columns, form.roles))
+        weight = named_weight(header, columns, form.roles)
+        if weight_titles is not None:
+            words = [headers.title(name).word for name in weight_titles]
+            weight = next(iter(headers.named(header, [*words, *headers.WEIGHT], form.roles)), None)
+        form = replace(form, weight=weight)
     truths = [at for at in headers.named(header, headers.TRUTH, form.roles) if _is_truth(columns[at])]
     directions = [at for at in headers.named(header, ("type",), form.roles) if columns[at].is_within(*_DIRECTIONS)]
     negations = headers.named(header, headers.NEGATED, form.roles)

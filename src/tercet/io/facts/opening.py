@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from tercet.errors import InputError
 from tercet.graph.arrays import spread
 from tercet.io import headers
+from tercet.io.entities.columns import read_numbers
 from tercet.io.entities.descriptions import Description
 from tercet.io.facts import networks, rdf
 from tercet.io.facts.by_header import is_fact, is_header
@@ -25,11 +26,13 @@ from tercet.io.tables import streams
 from tercet.io.tables.frames import python_column
 from tercet.io.tables.layout import SPACES, NoRows, clean_text, wrong_width
 from tercet.io.tables.table import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, Table, is_position, read_table
+from tercet.io.tables.times import holds_dates
 from tercet.paths import user_path
 
 _TEXT_SUFFIXES = ("", ".txt", ".tsv", ".tab", ".csv", ".triples", ".edgelist", ".edges", ".dat", ".sif", ".adjlist")
 SUFFIXES = (*_TEXT_SUFFIXES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, *rdf.FORMATS, *networks.FORMATS)
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\b")
+_CLOCK_TIME = re.compile(r"\d\d?:\d\d[-+:.\dZ]*")
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # how NumPy 2 prints a number
 
 
@@ -39,7 +42,8 @@ def open_source(
     """known_headers: the column names of earlier files, in lower case. pad: fill short rows with blanks."""
     named = [str(column) for column in (*(options.columns or ()), options.time, options.weight) if column is not None]
     named = [column.casefold() for column in named if column != NONE and not is_position(column)]
-    header = partial(is_header, expected=[set(named), *known_headers])
+    expected = [set(named), *known_headers]
+    header, is_data = partial(is_header, expected=expected), partial(is_fact, expected=expected)
     suffix = streams.format_suffix(Path(source)) if is_path(source) else None
     if suffix in rdf.FORMATS:
         return rdf.read_rdf(user_path(source), options.encoding)
@@ -49,14 +53,14 @@ def open_source(
         return _adjacency_lists(user_path(source), options.encoding, header, has_relation=suffix == ".sif")
     if not (is_path(source) or is_frame(source)):
         return networks.from_object(source) or Source(_list_table(source, any_width=options.columns is not None))
-    table = read_table(source, encoding=options.encoding, header=header, min_columns=2, pad=pad, is_data=is_fact)
+    table = read_table(source, encoding=options.encoding, header=header, min_columns=2, pad=pad, is_data=is_data)
     if table.header is not None and table.lines is None and headers.is_placeholder(table.header) and not named:
         table = replace(table, header=None)
     if pad and table.header is None and len(table.columns) == 2:  # every question may lack its tail
         table = replace(table, columns=[*table.columns, pa.chunked_array([pa.nulls(len(table), pa.string())])])
     if table.header is None and _holds_dictionaries(table):
         return _with_edge_data(table)
-    return _with_node_rows(table) or _as_announced(table)
+    return _with_node_rows(table) or _as_matrix(table) or _as_announced(_with_clock_times_joined(table))
 
 
 def require_rows(table: Table) -> None:
@@ -102,6 +106,31 @@ def _as_announced(table: Table) -> Source:
         raise InputError(cause, table.path, 1)
     undirected = any(line.lower().startswith("# undirected graph") for line in table.preamble)
     return Source(table, undirected=undirected, is_counted=is_counted)
+
+
+def _with_clock_times_joined(table: Table) -> Table:
+    """Where spaces separate cells, 2024-03-31 12:30 has fallen into two."""
+    if table.format != "space-separated" or table.header is not None or not len(table):
+        return table
+    for at, cell in enumerate(table.row(0)):
+        if at > 0 and _CLOCK_TIME.fullmatch(cell) and holds_dates(table, at - 1):
+            joined = pc.binary_join_element_wise(*table.columns[at - 1 : at + 1], " ")
+            return replace(table, columns=[*table.columns[: at - 1], joined, *table.columns[at + 1 :]])
+    return table
+
+
+def _as_matrix(table: Table) -> Source | None:
+    """An adjacency matrix, which has the same names along its top and down its left."""
+    if table.header is not None or table.lines is None or not 2 < len(table) == len(table.columns):
+        return None
+    names, body = table.row(0)[1:], table.below_first_row()
+    if table.row(0)[0] or names != body.text(0).to_pylist():
+        return None
+    weights = np.nan_to_num(np.stack([read_numbers(body, at) for at in range(1, len(table.columns))], axis=1))
+    rows, columns = weights.nonzero()
+    cells = [body.columns[0].take(rows), body.columns[0].take(columns), pa.chunked_array([weights[rows, columns]])]
+    edges = Table(cells, ["row", "column", "weight"], table.path, table.lines[rows + 1], "adjacency matrix")
+    return Source(edges, Form(head=0, tail=1))
 
 
 def _holds_dictionaries(table: Table) -> bool:

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from tercet.graph.graph import Graph
 from tercet.graph.index import directed_id
 from tercet.graph.roles import Roles
+from tercet.io.facts.by_values import with_measures
 from tercet.io.facts.form import ROLES, Form, form_of
-from tercet.io.facts.values import Values, with_measures
+from tercet.io.facts.values import Values
 from tercet.io.tables.layout import wrong_width
 from tercet.io.tables.streams import bare_name
 from tercet.io.tables.table import Table
@@ -49,6 +50,10 @@ class Precedent:
         return next((account["time_notation"] for account in self.accounts if account.get("time_notation")), None)
 
     @property
+    def weight_titles(self) -> list[str]:
+        return [title for account in self.accounts for title, role in account.get("roles", []) if role == "weight"]
+
+    @property
     def barred(self) -> set[str]:
         """The measures that the graph does without."""
         facts = self.graph.facts
@@ -71,9 +76,11 @@ class Precedent:
     def form_by_header(self, table: Table) -> Form | None:
         """If the table has the columns of one of the graph's files."""
         for account in self.accounts_for(table):
-            form = form_of([table.position(name) for name in account["columns"]])
-            titles = {role: title for title, role in account.get("roles", []) if role in ("time", "weight")}
-            return replace(form, **{role: table.find(title) for role, title in titles.items()})  # type: ignore[arg-type]
+            roles = account.get("roles", [])
+            if [title for title, _ in roles] == table.header:
+                return _own_form(account, {len(roles)})
+            measures: dict[str, Any] = {role: table.find(title) for title, role in roles if role in ("time", "weight")}
+            return replace(form_of([table.position(name) for name in account["columns"]]), **measures)
         return None
 
     def form_by_names(self, table: Table, columns: list[Values]) -> Form:
@@ -108,11 +115,12 @@ class Precedent:
         return _share_among(column.names, self.relations)
 
     def _known_share(self, form: Form, columns: list[Values]) -> float:
-        shares = [_share_among(columns[end].names, self._bare_entities) for end in (form.head, form.tail)]
+        shares = [_share_among(columns[end].names, self.bare_entities) for end in (form.head, form.tail)]
         return sum(shares) + (0 if form.relation is None else 2 * self._known_relations(columns[form.relation]))
 
     @cached_property
-    def _bare_entities(self) -> pa.Array:
+    def bare_entities(self) -> pa.Array:
+        """Their names, with and without their kinds."""
         if self.graph.kinds is None:
             return self.entities
         return pa.concat_arrays([self.entities, pc.replace_substring_regex(self.entities, "^[^:]*:", "")])
@@ -125,8 +133,8 @@ class Precedent:
             if is_marks and column is columns[-1] and (form.weight is not None or "weight" in self.barred):
                 return replace(form, truth=column.position)
         if len(self.barred) == 1 and len(others) == 1 and not others[0].is_text and len(form.roles) == len(form.names):
-            role = "weight" if "time" in self.barred else "time"
-            return replace(form, **{role: others[0].position})  # type: ignore[arg-type]
+            at = others[0].position
+            return replace(form, weight=at) if "time" in self.barred else replace(form, time=at)
         return with_measures(form, others, self.barred | {"truth"})[0]
 
     def relation_of_pairs(self, table: Table) -> str:

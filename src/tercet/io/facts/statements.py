@@ -144,7 +144,7 @@ def _times(table: Table, form: Form, like: Precedent | None, notes: list[str]) -
 
 
 def _weights(table: Table, position: int, notes: list[str]) -> np.ndarray:
-    weights = read_numbers(table, position).astype(np.float32)
+    weights = read_numbers(table, position, advice="mend it, or pass --weight none").astype(np.float32)
     if (blank := np.isnan(weights)).any():
         notes.append(f"facts without a weight, given 1: {blank.sum():,}")
         weights[blank] = 1

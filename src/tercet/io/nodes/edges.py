@@ -25,6 +25,8 @@ from tercet.io.nodes.task import simple_graph
 from tercet.io.options import NONE, FileOptions
 from tercet.io.tables.table import Table
 
+_ADVICE = "mend it, or pass --weight-column none"
+
 
 def read_edges(data: Any, ids: pa.Array, options: GraphOptions, notes: list[str]) -> Graph:
     """A graph of these nodes. Relations and times are not read."""
@@ -103,9 +105,9 @@ def _unknown_node(table: Table, row: int, name: str, names: list[str]) -> InputE
 
 
 def _read_weights(table: Table, position: int) -> np.ndarray:
-    weights = read_numbers(table, position)
+    weights = read_numbers(table, position, _ADVICE)
     if (refused := ~(weights >= 0)).any():
         row = int(refused.argmax())
         cause = "an edge has no weight" if np.isnan(weights[row]) else f"negative edge weight {weights[row]:g}"
-        raise table.error(f"{cause}: mend it, or pass --weight-column none", row)
+        raise table.error(f"{cause}: {_ADVICE}", row)
     return weights

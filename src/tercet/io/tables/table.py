@@ -84,12 +84,16 @@ class Table:
         """The rows of a mask. The others are counted under `cause`."""
         if kept.all():
             return self
-        skipped = self.skipped | ({cause: int((~kept).sum())} if cause else {})
-        part = replace(self, columns=[column.filter(kept) for column in self.columns], skipped=skipped)
+        part = replace(self, columns=[column.filter(kept) for column in self.columns])
+        if cause is not None:
+            part = part.with_skipped(cause, len(self) - len(part))
         if self.lines is not None:
             return replace(part, lines=self.lines[kept])
         rows = np.flatnonzero(kept)
         return replace(part, original_rows=rows if self.original_rows is None else self.original_rows[rows])
+
+    def with_skipped(self, cause: str, count: int = 1) -> "Table":
+        return replace(self, skipped=self.skipped | {cause: self.skipped.get(cause, 0) + count})
 
     def below_first_row(self) -> "Table":
         """The table with its first row as the header."""
@@ -100,14 +104,10 @@ class Table:
         """About so many rows, evenly spaced and in their order."""
         if (step := len(self) // size) < 2:
             return self
-        columns = [
-            pa.chunked_array([chunk.take(np.arange(0, len(chunk), step)) for chunk in column.chunks], column.type)
-            for column in pa.Table.from_batches(self._as_arrow().to_batches()).columns  # cut alike
-        ]
-        return Table(columns, self.header, self.path, format=self.format)
-
-    def _as_arrow(self) -> pa.Table:
-        return pa.table(self.columns, names=list(map(str, range(len(self.columns)))))
+        # Taking from a whole column would first copy it into one piece.
+        batches = pa.table(self.columns, names=list(map(str, range(len(self.columns))))).to_batches()
+        sample = pa.Table.from_batches([batch.take(np.arange(0, len(batch), step)) for batch in batches])
+        return Table(sample.columns, self.header, self.path, format=self.format)
 
     def row(self, row: int) -> list[str]:
         return [frames.cell_text(column[row].as_py()) if column[row].is_valid else "" for column in self.columns]
