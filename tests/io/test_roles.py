@@ -152,10 +152,7 @@ def test_header_words(write, header, row, expected):
     [
         ("from,to,verb\na,b,knows\nb,c,likes\n", ["head tail relation", "head tail unused"]),
         ("source,target,label\na,b,1\nb,c,0\n", ["head tail truth", "head tail relation"]),
-        (
-            "drug,target,effect,id\na,b,blocks,1\nc,d,opens,2\ne,b,opens,3\n",
-            ["head tail relation unused", "head tail unused unused"],
-        ),
+        ("drug,target,effect\na,b,blocks\nc,d,opens\n", ["head tail relation", "head tail unused"]),
     ],
 )
 def test_a_column_that_may_be_the_relation(write, text, readings):
@@ -178,6 +175,16 @@ def test_nothing_is_suggested_that_the_values_do_not_support(write, text):
     with pytest.raises(InputError) as refusal:
         tercet.read_triples(write("a.csv", text))
     assert list(suggestions(refusal.value)) == []
+
+
+@pytest.mark.parametrize("slip", ["#DIV/0!", "about 3", "inf"])
+def test_a_slip_among_weights_is_refused_and_changes_no_role(write, slip):
+    with pytest.raises(InputError, match=r"line 2: .*column '2'"):
+        tercet.read_triples(write("a.csv", f"a,b,0.5\nb,c,{slip}\nc,d,1.5\nd,a,2\n"))
+
+
+def test_ids_that_pandas_wrote_as_fractions(write):
+    assert tercet.read_triples(write("a.csv", "source,target\n1,2.0\n2,10.0\n")).entities == ["1", "10", "2"]
 
 
 def test_a_header_of_pairs_in_unknown_words_is_asked_about(write):

@@ -76,3 +76,8 @@ def test_a_doubtful_time_is_refused(write, cells, line, cause):
         read_triples(path)
     assert refusal.value.line == line
     assert len(read_triples(path, time="none")) == 1
+
+
+def test_a_spreadsheets_count_of_days_is_a_date_under_that_header(write):
+    dates, steps = (read_triples(write("a.csv", f"from,to,{title}\na,b,25570.5\n")).graph for title in ("date", "step"))
+    assert (dates.clock, dates.facts.times[0], steps.clock, steps.facts.times[0]) == ("date", 129_600, "step", 25570.5)

@@ -138,6 +138,9 @@ def _is_one_for_each_row(column: Values) -> bool:
 def _by_elimination(table: Table, columns: list[Values], given: set[int], barred: set[str]) -> Form:
     """The ends have no usual names, so they are what the other columns leave."""
     header = table.header or []
+    first, second, *_ = (headers.title(cell).word for cell in header)
+    if first == "id" and second in headers.ENTITY_LABEL and columns[1].is_all_different:
+        raise table.error(f"this table seems to describe entities, as --labels does; if it holds links, {CHOOSE}")
     taken = given | {at for at, cell in enumerate(header) if _is_row_label(cell, columns[at], header)}
     found: list[int | None] = []
     for find in (named_relation, named_time, named_weight):
@@ -147,8 +150,6 @@ def _by_elimination(table: Table, columns: list[Values], given: set[int], barred
     unexplained = table.error(f"no head and tail among {', '.join(header[:20])}: {CHOOSE}")
     if ends := _two_things(header, free):
         head, tail = (headers.title(header[end]).word for end in ends)
-        if head in headers.ENTITY_ID and tail in headers.ENTITY_LABEL:
-            raise table.error("this table describes entities, and has no links: give it as --labels")
         if head in ("tail", "object") or {head, tail} & set(headers.RELATION):
             raise unexplained
         return Form(head=ends[0], relation=relation, tail=ends[1])

@@ -42,7 +42,7 @@ def are_supported(forms: list[Form], columns: list[Values]) -> bool:
     at = {column.position: column for column in columns}
     for form in forms:
         head, tail = at[form.head], at[form.tail]
-        if any(column.is_text and column.position not in form.roles for column in columns):
+        if head.is_copy_of(tail) or any(column.is_text and column.position not in form.roles for column in columns):
             return False
         if len(columns) > len(form.names) + sum(column.is_measure for column in columns) and not _are_alike(head, tail):
             return False

@@ -121,11 +121,20 @@ def _names(table: Table, form: Form, purpose: Purpose) -> tuple[pa.ChunkedArray,
         row, at = min(gaps)
         raise table.error(f"the {form.roles[at]} cell is empty", row)
     if form.relation is None:
+        texts = {at: _without_point_zero(column) for at, column in texts.items()}
         name = form.relation_name or purpose.default_relation
         relations = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int32), [name])
     else:
         relations = pc.dictionary_encode(texts[form.relation]).combine_chunks()
     return texts[form.head], relations, texts[form.tail]
+
+
+def _without_point_zero(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas writes the ids of a column that ever had a gap as 7.0, and those of the other column as 7."""
+    for part in (ids[:1], ids):
+        if not pc.all(pc.match_substring_regex(part, r"^\d+\.0$")).as_py():
+            return ids
+    return pc.utf8_slice_codeunits(ids, 0, -2)
 
 
 def _times(table: Table, form: Form, like: Precedent | None, notes: list[str]) -> Times | None:

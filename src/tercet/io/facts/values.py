@@ -1,6 +1,5 @@
 """What a column of a table holds."""
 
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +14,7 @@ from tercet.io.tables.times import holds_dates, number_notation
 
 _SAMPLE_ROWS = 50_000
 _FIRST_CELLS = 100
+_SLIPS = 3
 _YEARS = (1800, 2100)
 FEW = 10  # values, as on a scale of ratings
 
@@ -38,20 +38,22 @@ class Values:
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
-        """Those of the filled cells, in order. None for anything else, and for codes such as 007."""
-        if not self.count:
+        """The column's numbers, in order, if all but a few slips are numbers. None for codes such as 007 too."""
+        if not self.count or not (is_numeric(self._column) or self._starts_with_numbers()):
             return None
-        if not is_numeric(self._column):
-            start = self.names[:_FIRST_CELLS]
-            written = start.filter(~is_gap(pa.chunked_array([start])))
-            has_letters_or_zeros = pc.match_substring_regex(written, r"^0\d|^[^-+−.,\d]|[^-+−.,'’eE\d\pZ]")
-            if not len(written) or pc.any(has_letters_or_zeros).as_py():
-                return None
-        with suppress(InputError):
-            numbers = self._sample.numbers(self.position)
-            numbers = numbers[~is_gap(self._sample.text(self.position))]
-            return numbers if len(numbers) and np.isfinite(numbers).all() else None
-        return np.array([0.5])  # 1,234 is a number either way, and reading it explains the doubt
+        try:
+            numbers = self._sample.numbers(self.position)[~is_gap(self._sample.text(self.position))]
+        except InputError:
+            return np.array([0.5])  # 1,234 is a number either way, and reading it explains the doubt
+        read = numbers[np.isfinite(numbers)]
+        slips = len(numbers) - len(read)
+        return read if len(read) and slips <= min(len(read) / 3, max(_SLIPS, len(read) / 100)) else None
+
+    def _starts_with_numbers(self) -> bool:
+        start = self.names[:_FIRST_CELLS]
+        written = start.filter(~is_gap(pa.chunked_array([start])))
+        words = pc.sum(pc.match_substring_regex(written, r"[^-+−.,'’eE\d\pZ]")).as_py() or 0
+        return words <= _SLIPS and not pc.any(pc.match_substring_regex(written, r"^0\d")).as_py()
 
     @cached_property
     def is_date(self) -> bool:

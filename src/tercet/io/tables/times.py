@@ -13,11 +13,14 @@ from tercet.io.tables.numbers import is_gap
 from tercet.io.tables.table import Table
 
 Notation = Literal[
-    "dates", "day first", "month first", "yyyymmdd", "seconds", "milliseconds", "microseconds", "nanoseconds", "steps"
-]
+    "dates", "day first", "month first", "yyyymmdd", "spreadsheet days", "steps",
+    "seconds", "milliseconds", "microseconds", "nanoseconds",
+]  # fmt: skip
 
 _UNITS: dict[Notation, float] = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _UNIX_SECONDS = (3e8, 4.2e9)  # 1979 to 2103. Smaller numbers are as likely to be counts or ids.
+_SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 and 2100, as a spreadsheet counts days
+_DAY = 86_400
 _COMPACT_DATES = (18000101, 21991231)
 _YEAR_LAST = r"^(?P<first>\d\d?)(?P<mark>[-./]) ?(?P<second>\d\d?)[-./] ?(?P<year>\d{4}|\d\d)(?P<rest>(?:[ ,T].*)?)$"
 _YEAR_FIRST = r"^\d{4}(?:-\d\d$|[-./]\d\d?[-./]\d\d?(?:$|[ T]))"
@@ -75,7 +78,7 @@ def read_times(table: Table, position: int, usual: Notation | None = None) -> Ti
     if is_dated(column):
         return Times(_seconds(column), "dates")
     if is_numeric(column) or not _starts_with_dates(table.text(position)):
-        times = _from_numbers(table.numbers(position), usual)
+        times = _from_numbers(table.numbers(position), usual, is_headed_date="date" in table.title(position).lower())
     else:
         times = _from_text(table, position, usual)
     unread = ~np.isfinite(times.values)
@@ -86,10 +89,14 @@ def read_times(table: Table, position: int, usual: Notation | None = None) -> Ti
     return times
 
 
-def _from_numbers(numbers: np.ndarray, usual: Notation | None) -> Times:
+def _from_numbers(numbers: np.ndarray, usual: Notation | None, *, is_headed_date: bool) -> Times:
     notation = usual if usual == "steps" else number_notation(numbers)
     if notation == "steps" and usual in _UNITS:
         notation = usual
+    if notation == "steps" != usual and (is_headed_date or usual == "spreadsheet days"):
+        known = numbers[~np.isnan(numbers)]
+        if len(known) and _SPREADSHEET_DAYS[0] <= known.min() and known.max() <= _SPREADSHEET_DAYS[1]:
+            return Times((numbers - _SPREADSHEET_DAYS[0]) * _DAY, "spreadsheet days")
     if notation == "yyyymmdd":
         return Times(_compact_dates(numbers), notation)
     return Times(numbers / _UNITS.get(notation, 1), notation)
