@@ -45,7 +45,7 @@ def test_further_columns_become_attributes(write):
 def test_a_stray_text_among_numbers_is_pointed_out():
     labels = pd.DataFrame({"id": list("abcd"), "mass": ["1", "2", "3", "4 kg"]})
     report = tercet.inspect(CHAIN, labels=labels)
-    assert report["attributes"] == {"mass": "text"}
+    assert report["attributes"] == {"mass": "number"}
     assert "'4 kg' in column 'mass' is not a number" in report["notes"][0]
 
 

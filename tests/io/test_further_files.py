@@ -100,6 +100,12 @@ def test_pairs_and_triples_by_bare_or_full_names(graph_of, write):
         assert rows(source, like) == fact
 
 
+def test_a_new_relation_between_numbered_entities_is_not_taken_for_a_weighted_pair(graph_of):
+    like = graph_of("source,target,weight\n1,2,3\n2,3,1\n")
+    assert added([(1, "likes", 3)], like) == [("1", "likes", "3")]
+    assert added([(1, 9, 3)], like) == [("1", "linked_to", "9")]
+
+
 def test_questions_about_pairs(graph_of, write):
     like = graph_of(RATINGS)
     asked = [("user:1", "linked_to", None), (None, "linked_to", "movie:2")]

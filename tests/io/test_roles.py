@@ -152,7 +152,10 @@ def test_header_words(write, header, row, expected):
     [
         ("from,to,verb\na,b,knows\nb,c,likes\n", ["head tail relation", "head tail unused"]),
         ("source,target,label\na,b,1\nb,c,0\n", ["head tail truth", "head tail relation"]),
-        ("drug,target,effect\na,b,blocks\nc,d,opens\n", ["head tail relation", "head tail unused"]),
+        (
+            "drug,target,effect\na,b,blocks\nc,d,opens\n",
+            ["head tail relation", "head tail unused", "head relation tail"],
+        ),
     ],
 )
 def test_a_column_that_may_be_the_relation(write, text, readings):

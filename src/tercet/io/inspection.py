@@ -38,6 +38,7 @@ def inspect_split(split: Split) -> dict[str, Any]:
     unseen = np.unique(held_entities[~trained[held_entities]])
     sizes = np.bincount(graph.triples[:, 1], minlength=len(graph.relations))
     leaked = _also_in_training(split)
+    own_types = sorted(graph.types.keys() - graph.entities) if graph.types else []  # in RDF they are entities
     notes = [f"{Path(file['path'] or 'data').name}: {note}" for file in files for note in file["notes"]]
     return {
         "files": files,
@@ -67,7 +68,7 @@ def inspect_split(split: Split) -> dict[str, Any]:
             {"relation": graph.relations[relation], "mirror": graph.relations[mirror], "share": round(share, 4)}
             for relation, mirror, share in find_mirrors(graph.triples, len(graph.entities))
         ],
-        "look_alikes": _look_alikes(graph.relations) + _look_alikes(graph.entities),
+        "look_alikes": _look_alikes(graph.relations) + _look_alikes(graph.entities) + _look_alikes(own_types),
         "notes": notes + graph.reading.get("notes", []),
     }
 

@@ -14,6 +14,7 @@ from tercet.io.tables.table import Table
 from tercet.io.tables.times import holds_dates, read_times
 
 FEW_LEVELS = 20
+_LARGEST = float(np.finfo(np.float32).max)
 _FIRST_CELLS = 1000
 _LIST_MARK = "|"  # as in MovieLens's genres and KGX's categories
 
@@ -58,7 +59,7 @@ def _not_a_number(table: Table, position: int, row: int, advice: str) -> InputEr
 
 
 def _within_range(table: Table, position: int, values: np.ndarray) -> np.ndarray:
-    if (huge := np.abs(values) > np.finfo(np.float32).max).any():
+    if (huge := np.abs(values) > _LARGEST).any():
         row = int(huge.argmax())
         what = "an infinite" if np.isinf(values[row]) else "too large a"
         raise table.error(f"column {table.title(position)!r} holds {what} value", row)
@@ -107,7 +108,7 @@ def read_attribute(table: Table, position: int, entities: np.ndarray, notes: lis
     try:
         if holds_dates(table, position):
             return _each_once(from_numbers(read_times(table, position).values, entities, dates=True))
-        if (numbers := numbers_if_any(table, position)) is not None:
+        if (numbers := _numbers_without_slips(table, position, notes)) is not None:
             return _each_once(from_numbers(numbers, entities))
     except InputError as doubt:
         notes.append(f"column {table.title(position)!r} was read as text: {doubt.cause.partition(': write')[0]}")
@@ -117,6 +118,16 @@ def read_attribute(table: Table, position: int, entities: np.ndarray, notes: lis
         if listed.type == "category":
             return _each_once(listed)
     return _each_once(read_texts(texts, entities))
+
+
+def _numbers_without_slips(table: Table, position: int, notes: list[str]) -> np.ndarray | None:
+    try:
+        return numbers_if_any(table, position)
+    except InputError as slip:
+        values = table.numbers(position)
+        place = "" if slip.line is None else f"line {slip.line}: "
+        notes.append(f"{place}{slip.cause}; such cells count as blank")
+        return np.where(np.abs(values) <= _LARGEST, values, np.nan)
 
 
 def _from_lists(lists: pa.ChunkedArray, entities: np.ndarray) -> Attribute:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +56,7 @@ class Describer:
         self._known = pa.array(self._names, pa.string())
         self._labels: dict[str, str] = {}
         self._members: dict[str, dict[str, None]] = {}
+        self._spellings: dict[str, str] = {}  # of types, however their accents are stored
         self._attributes: dict[str, list[tuple[Table, np.ndarray]]] = {}
         self._notes: list[str] = []
 
@@ -94,7 +96,8 @@ class Describer:
             is_listed = headers.title(table.title(description.type)).reserved  # ":Person:Actor" or "Person;Actor"
             for name, types in self._pairs(entities, table.text(description.type)):
                 for type in filter(None, re.split("[:;]", types) if is_listed else [types]):
-                    self._members.setdefault(type, {})[name] = None
+                    spelling = self._spellings.setdefault(normalize("NFC", type), type)
+                    self._members.setdefault(spelling, {})[name] = None
         for at in description.attributes:
             column = replace(table, columns=[table.columns[at]], header=[table.title(at)])
             self._attributes.setdefault(headers.without_data_type(table.title(at)), []).append((column, entities))

@@ -1,7 +1,6 @@
 """Whether the first row of a file without a known header is a header in other words."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -126,7 +125,7 @@ def _has_header_words(table: Table, form: Form) -> bool:
     roles_named = sum(
         not words.isdisjoint(known) for known in (headers.HEAD_WORDS, headers.TAIL_WORDS, headers.PERHAPS_RELATION)
     )
-    return roles_named > 1 or not words.isdisjoint(headers.RELATION) or count_signs(table) > 2
+    return roles_named > 1 or not words.isdisjoint(headers.RELATION) or sum(map(headers.is_known, cells)) > 1
 
 
 def _stands_out(table: Table, form: Form) -> bool:
@@ -145,9 +144,10 @@ def _stands_out(table: Table, form: Form) -> bool:
 
 def _if_header(table: Table, find_form: FindForm) -> str:
     headed = table.below_first_row()
-    with suppress(InputError):
+    try:
         return f"pass {find_form(headed).as_options(headed)}"
-    return "name its columns with --columns"
+    except InputError as doubt:
+        return doubt.cause
 
 
 def _refusal(table: Table, form: Form, find_form: FindForm) -> InputError:

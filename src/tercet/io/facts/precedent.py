@@ -95,21 +95,30 @@ class Precedent:
         if not own and any(len(account["columns"]) == 2 for account in self.accounts):
             own = [Form(head=0, tail=1)]
         forms = [form for form in own if self._fits(form, columns)]
-        # Of forms that explain as many names, the first wins.
-        form = max([*forms, plain], key=lambda form: self._known_share(form, columns))
-        if forms and forms[0].relation is None and not self._known_relations(columns[1]):
+        if not forms:
+            form = plain
+        elif forms[0].relation is None and not self._known_relations(columns[1]):
             form = forms[0]
+        else:  # of forms that explain as many names, the first wins
+            form = max([*forms, plain], key=lambda form: self._known_share(form, columns))
         return self._with_further_columns(form, columns)
 
     def _fits(self, form: Form, columns: list[Values]) -> bool:
         """A pair table's third column holds no names, and its second does."""
         if any(columns[at].is_text for at in (form.time, form.weight) if at is not None):
             return False
-        if form.relation is not None or len(columns) > 3:
+        if form.relation is not None:
             return True
-        third = next(column for column in columns if column.position not in form.names)
+        further = [column for column in columns if column.position not in form.names]
+        if len(columns) > 3:  # a column of text may be one that the graph's own files have too
+            return len(form.roles) > 2 or not further[0].is_text
         asks_for_relation = columns[1].count == 0 or columns[1].is_within("?")
-        return not third.is_text and not (asks_for_relation and third.count)
+        is_word_among_ids = columns[1].is_text and columns[0].is_whole and self._has_only_numbers
+        return not further[0].is_text and not (further[0].count and (asks_for_relation or is_word_among_ids))
+
+    @property
+    def _has_only_numbers(self) -> bool:
+        return pc.all(pc.match_substring_regex(self.entities, r"(?:^|:)\d+$")).as_py()
 
     def _known_relations(self, column: Values) -> float:
         return _share_among(column.names, self.relations)
