@@ -24,7 +24,7 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
 
 
 def inspect_split(split: Split) -> dict[str, Any]:
-    """JSON values; docs/files.md lists the keys."""
+    """JSON values; docs/inspecting.md lists the keys."""
     graph = split.graph
     files = graph.reading.get("files", [])
     skipped: dict[str, int] = {}

@@ -78,7 +78,7 @@ def resumed_options(given: OptionsT, folder: RunFolder) -> OptionsT:
         if value != (began := getattr(saved, name)):
             cause = f"the run began with {name} {'unset' if began is None else began}, so it cannot resume with {value}"
             raise InputError(cause, folder.path)
-    return saved
+    return type(given)(**stored | given.stated())  # equal to `saved`, which has only the name of a DataFrame
 
 
 @contextmanager

@@ -118,18 +118,27 @@ def _seconds(column: pa.ChunkedArray) -> np.ndarray:
 
 def _from_text(table: Table, position: int, usual: Notation | None) -> Times:
     text = table.text(position)
-    for zone in (None, "UTC"):  # ISO 8601 throughout, with no offsets or with one in every cell
-        with suppress(pa.ArrowInvalid):
-            text[:_FIRST_CELLS].cast(pa.timestamp("us", zone))  # a whole column is slow to fail
-            return Times(_seconds(text.cast(pa.timestamp("us", zone))), "dates")
-    distinct = pc.unique(text)
+    if (seconds := _from_iso(text)) is not None:
+        return Times(seconds, "dates")
+    encoded = pc.dictionary_encode(text, null_encoding="encode").combine_chunks()
+    distinct = pc.replace_substring(encoded.dictionary, " UTC", "")
     parts = pc.extract_regex(distinct, _YEAR_LAST)
     notation: Notation = "dates"
     written = pc.if_else(pc.match_substring_regex(distinct, _DATE), distinct, None)
     if parts.null_count < len(parts):
         notation = _order(table, position, parts.drop_null(), usual)
         written = pc.coalesce(_year_first(parts, notation), written)
-    return Times(_parsed(written)[pc.index_in(text, distinct).to_numpy()], notation)
+    seconds = _from_iso(pa.chunked_array([written]))
+    return Times((_parsed(written) if seconds is None else seconds)[encoded.indices.to_numpy()], notation)
+
+
+def _from_iso(text: pa.ChunkedArray) -> np.ndarray | None:
+    """Seconds, if all is strict ISO 8601 with no offsets or with one in every cell."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            text[:_FIRST_CELLS].cast(pa.timestamp("us", zone))  # a whole column is slow to fail
+            return _seconds(text.cast(pa.timestamp("us", zone)))
+    return None
 
 
 def _order(table: Table, position: int, parts: pa.StructArray, usual: Notation | None) -> Notation:
@@ -155,19 +164,27 @@ def _year_first(parts: pa.StructArray, notation: Notation) -> pa.Array:
     day, month = (first, second) if notation == "day first" else (second, first)
     century = pc.if_else(pc.less(year.cast(pa.int16()), _CENTURY_TURNS), "20", "19")
     year = pc.if_else(pc.equal(pc.binary_length(year), 2), pc.binary_join_element_wise(century, year, ""), year)
-    return pc.binary_join_element_wise(pc.binary_join_element_wise(year, month, day, "-"), rest, "")
+    date = pc.binary_join_element_wise(year, pc.utf8_lpad(month, 2, "0"), pc.utf8_lpad(day, 2, "0"), "-")
+    return pc.binary_join_element_wise(date, rest, "")
 
 
 def _parsed(written: pa.Array) -> np.ndarray:
     """Seconds for dates that have the year first or the month's name, and NaN for anything else."""
     import pandas as pd
 
+    def parsed(texts: pd.Series, format: str) -> np.ndarray:
+        return _seconds(pa.chunked_array([pa.array(pd.to_datetime(texts, format=format, utc=True, errors="coerce"))]))
+
     texts = pd.Series(written.to_pylist(), dtype=object)
-    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-    seconds = _seconds(pa.chunked_array([pa.array(dates)]))
-    # pandas' lenient parser is slow, and would read 2024-31-03 as a date, so it gets only what has a word in it.
-    wordy = np.isnan(seconds) & texts.str.contains(r"[A-Za-z]{2}|, ", na=False).to_numpy(bool)
-    if wordy.any():
-        dates = pd.to_datetime(texts[wordy], format="mixed", utc=True, errors="coerce")
-        seconds[wordy] = _seconds(pa.chunked_array([pa.array(dates)]))
+    seconds = parsed(texts, "ISO8601").copy()
+    # pandas' lenient parser would read 2024-31-03 as a date, so it gets only what has a word in it.
+    is_wordy = pc.match_substring_regex(written, "[A-Za-z]{2}|, ").fill_null(False).to_numpy(zero_copy_only=False)
+    if (unread := is_wordy & np.isnan(seconds)).any():
+        # It is slow too, so the format of the first cell goes before it.
+        morning = texts[unread].iloc[0].replace("PM", "AM").replace(" 12:", " 11:")  # it cannot guess from 1:05 PM
+        format = pd.tseries.api.guess_datetime_format(morning)
+        if format is not None and "%Y-%d" not in format:
+            seconds[unread] = parsed(texts[unread], format)
+    if (unread := is_wordy & np.isnan(seconds)).any():
+        seconds[unread] = parsed(texts[unread], "mixed")
     return seconds
