@@ -1,11 +1,14 @@
 """Files for update, score, evaluate and predict are read as the run's own data was."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tercet import InputError
 from tercet.io.facts.triples import read_rows
@@ -44,6 +47,12 @@ def test_the_runs_own_header_words_and_columns(graph_of, write):
     assert added(write("b.csv", "2,cough,torexin,causes\n"), like) == fact
     assert added(write("c.csv", "torexin,causes,cough\n"), like) == fact
     assert added(write("d.csv", "tail,head,relation\ncough,torexin,causes\n"), like) == fact
+
+
+@pytest.mark.parametrize("columns", [["head", "tail"], ["tail", "relation", "head"]])
+def test_plain_triples_are_read_plainly_whatever_the_run_made_of_those_words(graph_of, write, columns):
+    like = graph_of(",".join(sorted(columns)) + "\n" + ",".join("abc"[: len(columns)]) + "\n", columns=columns)
+    assert added(write("test.tsv", "head\trelation\ttail\nx\tlikes\ty\n"), like) == [("x", "likes", "y")]
 
 
 def test_known_names_tell_the_runs_order_from_the_plain_one(graph_of, write):
@@ -160,6 +169,48 @@ def test_rows_marked_false_are_never_facts(write, columns):
     assert split.graph.reading["files"][1]["skipped"] == {"marked as false": 1}
     assert rows(test, split.graph, keep="false") == [("ada", "knows", "dov")]
     assert len(rows(test, split.graph, keep="all")) == 2
+
+
+def test_pairs_marked_false_are_never_facts(graph_of, write):
+    like = graph_of("source,target\na,b\n")
+    for header in ("source,target,label\n", ""):
+        assert added(write("new.csv", header + "a,c,1\nb,c,0\n"), like) == [("a", "linked_to", "c")]
+
+
+CELLS = ["a", "b", "c", "0", "1", "2", "7", "-1", "0.5", "1,234", "007", "NA", "?", "1999", "1700000000"]
+CELLS += ["2024-03-04", "01/02/2024", "user:1", "linked_to", "knows"]
+TITLES = ["source", "target", "head", "relation", "tail", "userId", "movieId", "type", "label", "weight", "date"]
+TITLES += ["id", "name", "negated", "x_id", "y_id"]
+TABLES = st.integers(1, 5).flatmap(
+    lambda width: st.tuples(
+        st.lists(st.lists(st.sampled_from(TITLES), min_size=width, max_size=width), max_size=1),
+        st.lists(st.lists(st.sampled_from([*CELLS, ""]), min_size=width, max_size=width), max_size=4),
+    )
+)
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("any-table")
+
+
+@settings(max_examples=80)
+@given(own=st.sampled_from([STAFF, RATINGS, "a,b,0.5\nb,c,-1\n"]), table=TABLES, as_frame=st.booleans())
+def test_any_table_is_read_or_refused_with_a_cause(scratch, own, table, as_frame):
+    (scratch / "own.csv").write_text(own)
+    (source := scratch / "any.tsv").write_text("".join("\t".join(row) + "\n" for part in table for row in part))
+    if as_frame and table[1]:
+        source = pd.DataFrame(table[1], columns=table[0][0] if table[0] else None)
+    like = read_split(scratch / "own.csv").graph
+    readers = [
+        lambda: read_split(source).graph.reading,
+        lambda: read_split(scratch / "own.csv", ReadOptions(labels=source)).graph.reading,
+        lambda: read_additions(source, FileOptions(), like).reading,
+        lambda: read_rows(source, FileOptions(), like, blanks=True).reading,
+    ]
+    for read in readers:
+        with suppress(InputError):
+            assert "first fact" in describe_reading(json.loads(json.dumps(read(), allow_nan=False)))
 
 
 def test_the_account_of_rows(graph_of, write):

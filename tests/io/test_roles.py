@@ -232,7 +232,9 @@ def test_several_files_have_one_relation_each(write, cli):
     assert graph.named(graph.triples) == [("user:1", "Rated", "item:1"), ("user:1", "friends", "user:2")]
     assert (graph.kinds.names, graph.kinds.of_entity.tolist()) == (["item", "user"], [0, 1, 1])
     assert graph.facts.times.tolist() == [2 * 86400] * 2
-    assert "first fact: (user:1, friends, user:2)" in cli("inspect", *files).out
+    out = cli("inspect", *files, "--kinds", "user", "item").out
+    assert "first fact: (user:1, friends, user:2)" in out
+    assert "friends.tsv: facts without a time, taken as earliest: 1" in out
     with pytest.raises(InputError, match=r"other\.csv: nothing says which kind of thing '1' is"):
         read_split([*files, write("other.csv", "source,target\n1,2\n")])
 

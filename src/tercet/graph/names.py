@@ -45,7 +45,7 @@ class Names:
             return found[0]
         if found:
             listed = ", ".join(repr(self.names[id]) for id in found[:_CANDIDATES_SHOWN])
-            more = ", ..." * (len(found) > _CANDIDATES_SHOWN)
+            more = ", ..." if len(found) > _CANDIDATES_SHOWN else ""
             raise InputError(f"the {self.kind} label {name!r} has {len(found)} meanings; name one of {listed}{more}")
         nearest = self.nearest(str(name))
         hint = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

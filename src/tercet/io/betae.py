@@ -69,9 +69,8 @@ class QueryFolder:
 
     def _answers(self, ids: Any, path: Path) -> np.ndarray:
         size = len(self.entities)
-        if not isinstance(ids, set | frozenset | list | tuple) or not all(
-            type(i) is int and 0 <= i < size for i in ids
-        ):
+        is_collection = isinstance(ids, set | frozenset | list | tuple)
+        if not is_collection or not all(type(id) is int and 0 <= id < size for id in ids):
             raise InputError(f"the answers to a query must be a set of entity ids below {size:,}", path)
         return np.unique(np.fromiter(ids, np.int64))
 

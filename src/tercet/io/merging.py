@@ -1,5 +1,6 @@
 """Several sources as one graph, with one numbering of their names."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -14,12 +15,12 @@ from tercet.errors import InputError
 from tercet.graph.graph import Facts, Graph, Kinds
 from tercet.graph.split import Split
 from tercet.io.entities.descriptions import Describer
-from tercet.io.facts.kinds import kind_positions
 from tercet.io.facts.numbering import Part, numbered
 from tercet.io.facts.precedent import Precedent
-from tercet.io.facts.statements import Purpose, read_statements
+from tercet.io.facts.prefixes import kind_positions
+from tercet.io.facts.statements import Purpose, read_statements, undated_note
 from tercet.io.labels import add_labels
-from tercet.io.options import FileOptions, ReadOptions
+from tercet.io.options import NONE, FileOptions, ReadOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.streams import bare_name
 
@@ -29,43 +30,33 @@ Files = Sequence[tuple[str, Any]]  # (split, source), with those for training fi
 def read_files(files: Files, options: ReadOptions, notes: Sequence[str] = (), *, join_twins: bool = True) -> Split:
     """Held-out files are read as the training files were."""
     notes = list(notes)
-    parts = [
-        ("train", part) for part in _training_parts([source for split, source in files if split == "train"], options)
-    ]
-    if options.relation is not None and not any(part.graph.reading["relation"] for _, part in parts):
-        account = parts[0][1].graph.reading
-        head, relation, tail = account["columns"]
-        fix = f"to use --relation in its place, choose the ends alone with --columns {head} {tail}"
-        raise InputError(f"the relation is in column {relation}: {fix}", account["path"])
+    training = _training_parts([source for split, source in files if split == "train"], options)
+    if options.relation is not None and not any(part.graph.reading["relation"] for part in training):
+        head, relation, tail = training[0].graph.reading["columns"]
+        fix = f"to use --relation in its place, choose the ends alone with --columns {shlex.join([head, tail])}"
+        raise InputError(f"the relation is in column {relation}: {fix}", training[0].graph.reading["path"])
+    parts = [("train", part) for part in training]
     held_out = [(split, source) for split, source in files if split != "train"]
-    like = Precedent(_as_precedent(parts[0][1])) if held_out else None
+    like = Precedent(_as_precedent(training[0])) if held_out else None
     for split, source in held_out:
         try:
             parts.append((split, numbered(read_statements(source, options, like, Purpose()))))
         except NoRows:
             notes.append(f"{source} holds no triples")
     merged = merge(parts, notes, join_twins=join_twins)
-    return replace(merged, graph=_described(merged.graph, parts, options))
-
-
-def read_further(source: Any, options: FileOptions, like: Graph) -> Graph:
-    part = numbered(read_statements(source, options, Precedent(like), Purpose()))
-    undirected = {like.relations[relation] for relation in like.undirected}
-    is_all = len(undirected) == len(like.relations)  # then so is a new relation
-    ids = [at for at, name in enumerate(part.graph.relations) if is_all or name in undirected]
-    parts = [("train", part._replace(graph=replace(part.graph, undirected=tuple({*part.graph.undirected, *ids}))))]
-    graph = merge(parts, [], like=like).graph
-    return _described(graph, parts, ReadOptions())
+    return replace(merged, graph=described(merged.graph, parts, options))
 
 
 def _training_parts(sources: list[Any], options: FileOptions) -> list[Part]:
-    def read(source: Any, kinds: tuple[str, ...] = ()) -> Part:
-        purpose = Purpose(kinds=kinds)
-        if len(sources) > 1:
-            purpose = replace(purpose, default_relation=bare_name(Path(source)))
+    if len(sources) == 1:
+        return [numbered(read_statements(sources[0], options, None, Purpose()))]
+
+    def read(source: Any, kinds: tuple[str, ...]) -> Part:
+        purpose = Purpose(default_relation=bare_name(Path(source)), kinds=kinds)
         return numbered(read_statements(source, options, None, purpose))
 
-    parts = list(map(read, sources))
+    stated = () if options.kinds in (None, (NONE,)) else tuple(options.kinds or ())
+    parts = [read(source, stated) for source in sources]
     if kinds := tuple({kind for part in parts for kind in part.kinds}):
         # Beside userId, movieId a header user1, user2 turns out to name a kind too.
         parts = [part if part.kinds else read(source, kinds) for part, source in zip(parts, sources, strict=True)]
@@ -79,6 +70,7 @@ def _as_precedent(part: Part) -> Graph:
 def merge(
     parts: Sequence[tuple[str, Part]], notes: list[str], *, like: Graph | None = None, join_twins: bool = True
 ) -> Split:
+    """One graph of distinct facts from each (split, part). `like` is a graph that it will be added to."""
     graphs = [part.graph for _, part in parts]
     entities, entity_ids, entity_twins = _union([graph.entities for graph in graphs], join_twins)
     relations, relation_ids, relation_twins = _union([graph.relations for graph in graphs], join_twins)
@@ -104,6 +96,8 @@ def merge(
         by_split[split].append(facts)
         counts = {"triples": len(facts), "duplicates": len(graph.facts) - len(facts)}
         accounts.append({"split": split, **graph.reading, **counts})
+        if clocks and graph.clock is None:
+            accounts[-1]["notes"] = [*graph.reading["notes"], undated_note(len(graph.facts))]
     train, valid, test = (_together(facts, undirected) for facts in by_split.values())
     kinds = _kinds(entities, [part for _, part in parts], like)
     reading = {"files": accounts, "notes": notes}
@@ -166,7 +160,8 @@ def _kinds(entities: list[str], parts: list[Part], like: Graph | None) -> Kinds 
     return Kinds([names[at] for at in used], of_entity.astype(np.int32))
 
 
-def _described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOptions) -> Graph:
+def described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOptions) -> Graph:
+    """The graph with the labels, types and attributes that --labels and the sources themselves give."""
     if options.labels is None and not any(part.descriptions for _, part in parts):
         return graph
     describer, account = Describer(graph), {}
@@ -177,5 +172,5 @@ def _described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOpt
         for description in part.descriptions:
             # A type in a held-out file is a fact to predict, so such a file gives labels only.
             describer.add(description if split == "train" else replace(description, type=None, attributes=[]))
-    described = describer.graph()
-    return replace(described, reading=described.reading | account)
+    graph = describer.graph()
+    return replace(graph, reading=graph.reading | account)

@@ -1,7 +1,7 @@
 """A graph from whatever the user names: files, a folder of splits, a data set, or an object in Python."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ from tercet.errors import InputError
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.split import Split
 from tercet.io.datasets import catalogue
+from tercet.io.facts.numbering import numbered
+from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.rdf import LITERAL
+from tercet.io.facts.statements import Purpose, read_statements
 from tercet.io.folders import in_order, split_files, split_of
-from tercet.io.merging import Files, read_files, read_further
+from tercet.io.merging import Files, described, merge, read_files
 from tercet.io.options import Columns, FileOptions, ReadOptions, is_path
 from tercet.paths import user_path
 
@@ -29,7 +32,13 @@ def read_split(data: Any, options: ReadOptions | None = None) -> Split:
 
 def read_additions(source: Any, options: FileOptions, like: Graph) -> Graph:
     """Further facts for a graph, read as its own were. The result has its own lists of names."""
-    return read_further(source, options, like)
+    part = numbered(read_statements(source, options, Precedent(like), Purpose()))
+    undirected = {like.relations[relation] for relation in like.undirected}
+    all_are = len(undirected) == len(like.relations)  # then so is a new relation
+    inherited = [at for at, name in enumerate(part.graph.relations) if all_are or name in undirected]
+    graph = replace(part.graph, undirected=tuple({*part.graph.undirected, *inherited}))
+    parts = [("train", part._replace(graph=graph))]
+    return described(merge(parts, [], like=like).graph, parts, ReadOptions())
 
 
 def _is_several(data: Any) -> bool:

@@ -44,13 +44,10 @@ class _SparseRows(_Record):
         return matrix
 
 
-_CONTAINERS = {
-    **{
-        (module, kind.__name__): kind for module in ("builtins", "__builtin__") for kind in (list, dict, set, frozenset)
-    },
-    ("collections", "defaultdict"): defaultdict,
-    ("collections", "OrderedDict"): OrderedDict,
+_CONTAINERS: dict[tuple[str, str], type] = {
+    (module, kind.__name__): kind for module in ("builtins", "__builtin__") for kind in (list, dict, set, frozenset)
 }
+_CONTAINERS |= {("collections", "defaultdict"): defaultdict, ("collections", "OrderedDict"): OrderedDict}
 _STAND_INS = {
     ("numpy.core.multiarray", "_reconstruct"): _Array,
     ("numpy._core.multiarray", "_reconstruct"): _Array,

@@ -1,7 +1,8 @@
 """The record of how a table was read."""
 
-from datetime import datetime, timedelta
 from typing import Any
+
+import numpy as np
 
 from tercet.graph.graph import Clock
 from tercet.io.facts.form import Form
@@ -30,4 +31,4 @@ def account_of(table: Table, form: Form, further_roles: dict[int, str] | None = 
 def time_text(time: float, clock: Clock) -> str:
     if clock == "step":
         return f"{time:.15g}"
-    return (datetime(1970, 1, 1) + timedelta(seconds=time)).isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    return str(np.datetime64(int(time // 1), "s")).replace("T", " ").removesuffix(" 00:00:00")

@@ -95,7 +95,7 @@ def _with_relation(table: Table, columns: list[Values], ends: tuple[int, int], g
     header, form = table.header or [], Form(head=ends[0], tail=ends[1])
     relation = named_relation(header, columns, {*given, *ends})
     if relation is not None:
-        if headers.title(header[relation]).word == "label" and _is_truth(columns[relation]):
+        if headers.title(header[relation]).word == "label" and is_truth(columns[relation]):
             readings = choices(table, [replace(form, truth=relation), replace(form, relation=relation)])
             raise table.error(f"column {header[relation]!r} may mark pairs as true or false: {readings}")
         return replace(form, relation=relation)
@@ -248,12 +248,12 @@ def with_named_roles(
             words = [headers.title(name).word for name in weight_titles]
             weight = next(iter(headers.named(header, [*words, *headers.WEIGHT], form.roles)), None)
         form = replace(form, weight=weight)
-    truths = [at for at in headers.named(header, headers.TRUTH, form.roles) if _is_truth(columns[at])]
+    truths = [at for at in headers.named(header, headers.TRUTH, form.roles) if is_truth(columns[at])]
     directions = [at for at in headers.named(header, ("type",), form.roles) if columns[at].is_within(*_DIRECTIONS)]
     negations = headers.named(header, headers.NEGATED, form.roles)
     truth, direction, negated = (next(iter(found), None) for found in (truths, directions, negations))
     return replace(form, truth=truth, direction=direction, negated=negated)
 
 
-def _is_truth(column: Values) -> bool:
+def is_truth(column: Values) -> bool:
     return column.is_within(*TRUE_WORDS, *FALSE_WORDS) and not column.is_within(*TRUE_WORDS)

@@ -29,8 +29,10 @@ def find_form(source: Source, options: FileOptions, like: Precedent | None, *, l
     form = replace(form, undirected=options.undirected or source.undirected)
     if form.relation is None:
         form = replace(form, relation_name=options.relation or (like.relation_of_pairs(table) if like else None))
+    if options.kinds == (NONE,):
+        return table, replace(form, one_kind=True)
     if options.kinds is not None:
-        return table, form if options.kinds == (NONE,) else replace(form, kinds=(options.kinds[0], options.kinds[1]))
+        return table, replace(form, kinds=(options.kinds[0], options.kinds[1]))
     if like is not None:
         return table, form
     if source.form is not None:
@@ -59,7 +61,9 @@ def _column_roles(source: Source, columns: list[Values], options: FileOptions, l
     elif source.form is not None:
         form = source.form
     elif table.header is not None:
-        form = (like and like.form_by_header(table)) or form_by_header(table, columns, set(given.values()), barred)
+        form = (like and like.form_by_header(table, columns)) or form_by_header(
+            table, columns, set(given.values()), barred
+        )
     elif like is not None:
         form = like.form_by_names(table, columns)
     else:

@@ -27,6 +27,8 @@ class Form:
 
     relation_name: str | None = None
     kinds: tuple[str, str] | None = None
+    one_kind: bool = False
+    """The user says so, whatever the table suggests."""
     undirected: bool = False
 
     @property

@@ -1,9 +1,5 @@
-"""Ends that are different things: user 50 is not item 50."""
+"""Whether a table's ends are different things: user 50 is not item 50."""
 
-import re
-
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.io import headers
@@ -64,56 +60,3 @@ def _are_counted_apart(table: Table, form: Form, head: Values, tail: Values) -> 
         return False
     smaller = ends[0] if head.numbers.max() == totals[0] else ends[1]
     return pc.count_distinct(smaller).as_py() >= 0.95 * totals[0]
-
-
-def named_things(table: Table, form: Form) -> list[str] | None:
-    """What the header calls each end: user and user for `user1, user2`. It matters beside files that have kinds."""
-    if table.header is None:
-        return None
-    titles = [headers.title(table.header[end]) for end in (form.head, form.tail)]
-    if titles[0].id_space and titles[1].id_space:
-        return [titles[0].id_space, titles[1].id_space]
-    parts = {*headers.PARTS_PLAYED, "a", "b"}
-    things = [
-        "_".join(word for word in title.thing.split("_") if word not in parts and word != "id" and not word.isdecimal())
-        for title in titles
-    ]
-    return [things[0] or things[1], things[1] or things[0]] if any(things) else None
-
-
-def type_columns(table: Table, form: Form) -> list[int] | None:
-    """Those such as x_type and y_type, if both ends have one."""
-    found = [headers.side_column(table.header or [], end, ("type", "kind")) for end in form.names if table.header]
-    return [found[0], found[-1]] if found and found[0] is not None and found[-1] is not None else None
-
-
-def kinds_of_rows(table: Table, form: Form, *, always: bool) -> list[pa.ChunkedArray] | None:
-    """Each end's type in each row. Unless `always`, only where the ids are numbers that start again for each type."""
-    if (positions := type_columns(table, form)) is None:
-        return None
-    names = pa.chunked_array(table.text(form.head).chunks + table.text(form.tail).chunks, pa.string())
-    types = pa.chunked_array(table.text(positions[0]).chunks + table.text(positions[1]).chunks, pa.string())
-    if types.null_count:
-        return None
-    numbered = pa.table({"name": names, "type": types}).filter(pc.utf8_is_decimal(names))
-    pairs = numbered.group_by(["name", "type"], use_threads=False).aggregate([])
-    if not always and len(pairs) == pc.count_distinct(pairs["name"]).as_py():
-        return None
-    return [pc.replace_substring(table.text(at), ":", "_") for at in positions]
-
-
-def prefixed(names: pa.ChunkedArray, kind: str | pa.ChunkedArray, known: list[str]) -> pa.ChunkedArray:
-    """Each name with its kind in front, unless it starts with one of the known kinds already or has no kind."""
-    full = pc.binary_join_element_wise(kind, names, ":")
-    if not isinstance(kind, str):
-        full = pc.coalesce(full, names)
-    if known and pc.any(pc.match_substring(names, ":")).as_py():
-        has_kind = pc.match_substring_regex(names, f"^(?:{'|'.join(map(re.escape, known))}):")
-        return pc.if_else(has_kind, names, full)
-    return full
-
-
-def kind_positions(entities: pa.Array, kinds: list[str]) -> np.ndarray:
-    """int32: which of the kinds each name starts with, or −1."""
-    starts = pc.list_element(pc.split_pattern(entities, ":", max_splits=1), 0)
-    return pc.index_in(starts, pa.array(kinds, pa.string())).fill_null(-1).to_numpy().astype(np.int32)

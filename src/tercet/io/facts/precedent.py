@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tercet.graph.graph import Graph
 from tercet.graph.index import directed_id
 from tercet.graph.roles import Roles
+from tercet.io.facts.by_header import is_truth, named_relation
 from tercet.io.facts.by_values import with_measures
 from tercet.io.facts.form import ROLES, Form, form_of
 from tercet.io.facts.values import Values
@@ -21,6 +22,7 @@ from tercet.io.tables.table import Table
 from tercet.io.tables.times import Notation
 
 Account = dict[str, Any]
+_PLAIN = ("head", "relation", "tail")  # as tercet writes them, whatever --columns made of these words
 
 
 class Precedent:
@@ -40,6 +42,10 @@ class Precedent:
         """Their names and their labels."""
         labels = [self.graph.labels[name] for name in self.graph.relations if name in self.graph.labels]
         return pa.array(self.graph.relations + labels, pa.string())
+
+    @property
+    def kinds(self) -> list[str]:
+        return [] if self.graph.kinds is None else self.graph.kinds.names
 
     @property
     def headers(self) -> list[set[str]]:
@@ -73,15 +79,22 @@ class Precedent:
         same_name = [account for account in accounts if account["path"] and bare_name(Path(account["path"])) == name]
         return same_name or accounts
 
-    def form_by_header(self, table: Table) -> Form | None:
+    def form_by_header(self, table: Table, columns: list[Values]) -> Form | None:
         """If the table has the columns of one of the graph's files."""
-        for account in self.accounts_for(table):
-            roles = account.get("roles", [])
-            if [title for title, _ in roles] == table.header:
-                return _own_form(account, {len(roles)})
-            measures: dict[str, Any] = {role: table.find(title) for title, role in roles if role in ("time", "weight")}
-            return replace(form_of([table.position(name) for name in account["columns"]]), **measures)
-        return None
+        if not (accounts := self.accounts_for(table)):
+            return None
+        account, header = accounts[0], table.header or []
+        roles = account.get("roles", [])
+        is_plain = sorted(name.casefold() for name in account["columns"]) == sorted(_PLAIN)
+        if [title for title, _ in roles] == header and not is_plain:
+            return _own_form(account, {len(roles)})
+        measures: dict[str, Any] = {role: table.find(title) for title, role in roles if role in ("time", "weight")}
+        form = replace(form_of(list(map(table.position, _PLAIN if is_plain else account["columns"]))), **measures)
+        if form.relation is not None:
+            return form
+        left_unused = {at for at, title in enumerate(header) if title in account["unused_columns"]}
+        relation = named_relation(header, columns, {*form.roles, *left_unused})
+        return form if relation is None or is_truth(columns[relation]) else replace(form, relation=relation)
 
     def form_by_names(self, table: Table, columns: list[Values]) -> Form:
         """For a table without a header: the form of the graph's own files, or plain triples or pairs."""
@@ -159,11 +172,10 @@ class Precedent:
 
     def kinds_by_relation(self, relations: list[str]) -> list[list[str | None]]:
         """For the heads and for the tails, each relation's one kind, or None where it has several or is new."""
-        assert self.graph.kinds is not None
         stated = {tuple(account.get("kinds") or (None, None)) for account in self.accounts}
         if len(stated) == 1 and None not in (kinds := stated.pop()):
             return [[kind] * len(relations) for kind in kinds]
-        roles, names = Roles.of(self.graph), self.graph.kinds.names
+        roles, names = Roles.of(self.graph), self.kinds
         assert roles is not None
         ids = {name: at for at, name in enumerate(self.graph.relations)}
 

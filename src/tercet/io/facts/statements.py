@@ -11,16 +11,15 @@ from tercet.graph.graph import Clock
 from tercet.io import headers
 from tercet.io.entities.columns import read_numbers
 from tercet.io.entities.descriptions import Description
-from tercet.io.facts import kinds
+from tercet.io.facts import prefixes
 from tercet.io.facts.account import account_of, time_text
 from tercet.io.facts.by_header import FALSE_WORDS, TRUE_WORDS
 from tercet.io.facts.finding import find_form
 from tercet.io.facts.form import DEFAULT_RELATION, Form
 from tercet.io.facts.opening import open_source, require_rows
 from tercet.io.facts.precedent import Precedent
-from tercet.io.facts.source import Source
 from tercet.io.formulas import GUARDED_ROLES, unguarded
-from tercet.io.options import NONE, FileOptions
+from tercet.io.options import FileOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.numbers import widened
 from tercet.io.tables.table import Table
@@ -74,11 +73,13 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
     if weights is not None and (negative := weights < 0).any():
         relations = _with_negatives(relations, negative, notes)
         weights = np.abs(weights)
-    form, end_kinds, all_kinds = _kinds(table, form, source, options, like, relations, purpose)
-    if end_kinds is not None:
-        heads, tails = (
-            _with_kind(names, kind, all_kinds, like) for names, kind in zip((heads, tails), end_kinds, strict=True)
-        )
+    kinds = sorted({*source.kinds_in_names, *(like.kinds if like else purpose.kinds)})
+    if form.kinds is None or purpose.kinds:
+        form = replace(form, kinds=prefixes.named_kinds(table, form, kinds) or form.kinds)
+    if (of_ends := prefixes.end_kinds(table, form, relations, like, kinds)) is not None:
+        kinds = sorted({*kinds, *of_ends.names})
+        heads = prefixes.prefixed(heads, of_ends.heads, kinds, like)
+        tails = prefixes.prefixed(tails, of_ends.tails, kinds, like)
     statements = Statements(
         heads=heads,
         relations=relations,
@@ -88,7 +89,7 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
         weights=weights,
         both_ways=form.undirected or _marked_undirected(table, form),
         lines=table.lines,
-        kinds=all_kinds,
+        kinds=kinds,
         descriptions=source.descriptions + _side_descriptions(table, form, heads, tails),
         account={},
     )
@@ -148,8 +149,12 @@ def _times(table: Table, form: Form, like: Precedent | None, notes: list[str]) -
         cause = f"column {table.title(form.time)!r} holds {clock}s, and the graph's times are {like.graph.clock}s"
         raise table.error(cause, int(blank.argmin()))
     if blank.any():
-        notes.append(f"facts without a time, taken as earliest: {blank.sum():,}")
+        notes.append(undated_note(int(blank.sum())))
     return times
+
+
+def undated_note(count: int) -> str:
+    return f"facts without a time, taken as earliest: {count:,}"
 
 
 def _weights(table: Table, position: int, notes: list[str]) -> np.ndarray:
@@ -169,39 +174,6 @@ def _with_negatives(relations: pa.DictionaryArray, negative: np.ndarray, notes: 
     example = relations[int(negative.argmax())].as_py()
     notes.append(f"facts with a negative weight have a relation of their own, such as {example}: {negative.sum():,}")
     return relations
-
-
-def _kinds(
-    table: Table,
-    form: Form,
-    source: Source,
-    options: FileOptions,
-    like: Precedent | None,
-    relations: pa.DictionaryArray,
-    purpose: Purpose,
-) -> tuple[Form, list[Any] | None, list[str]]:
-    """The form, each end's kind (one for all rows, or a column), and all the kinds that a name may start with."""
-    known = list(like.graph.kinds.names if like and like.graph.kinds else purpose.kinds)
-    if form.kinds is None and known and (things := kinds.named_things(table, form)) and set(things) <= set(known):
-        form = replace(form, kinds=(things[0], things[1]))
-    if form.kinds is not None:
-        return form, list(form.kinds), sorted({*known, *form.kinds})
-    if source.kinds_in_names or options.kinds == (NONE,):
-        return form, None, sorted({*known, *source.kinds_in_names})
-    if (like is None or known) and (columns := kinds.kinds_of_rows(table, form, always=bool(known))):
-        return form, columns, sorted({*known, *(kind for column in columns for kind in pc.unique(column).to_pylist())})
-    if like is None or not known:
-        return form, None, known
-    by_relation = like.kinds_by_relation(relations.dictionary.to_pylist())
-    return form, [pa.chunked_array([pa.array(of, pa.string()).take(relations.indices)]) for of in by_relation], known
-
-
-def _with_kind(names: pa.ChunkedArray, kind: Any, all_kinds: list[str], like: Precedent | None) -> pa.ChunkedArray:
-    full = kinds.prefixed(names, kind, all_kinds)
-    if like is None or not like.graph.labels:
-        return full
-    is_label = pc.is_in(names, pa.array(list(like.graph.labels.values()), pa.string()))
-    return pc.if_else(pc.and_not(is_label, pc.is_in(full, like.entities)), names, full)
 
 
 def _marked_undirected(table: Table, form: Form) -> np.ndarray | bool:

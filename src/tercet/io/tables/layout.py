@@ -80,7 +80,9 @@ class Layout:
 
 def wrong_width(found: int, needed: int) -> str:
     hint = "; if a name holds the separator, put it in double quotes" if found > needed else ""
-    return f"{found} column{'s' * (found != 1)} where {needed} {'is' if needed == 1 else 'are'} needed{hint}"
+    columns = "column" if found == 1 else "columns"
+    verb = "is" if needed == 1 else "are"
+    return f"{found} {columns} where {needed} {verb} needed{hint}"
 
 
 def clean_text(column: pa.Array) -> pa.Array:

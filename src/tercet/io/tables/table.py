@@ -42,6 +42,7 @@ from tercet.paths import user_path
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_NAMES_SHOWN = 20
 _ADVICE = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z"), "this is an archive: unpack it, and name the file or folder"),
     **dict.fromkeys((".json", ".jsonl", ".pkl", ".npy", ".npz", ".pt"), "save the table as CSV, TSV, Parquet or xlsx"),
@@ -120,7 +121,7 @@ class Table:
         """The position of a column that the user gives by name, or by position from 0."""
         if not is_position(chosen):
             if self.header is None:
-                raise self.error(f"no column {chosen!r}; the first row is {', '.join(self.row(0)[:20])}", 0)
+                raise self.error(f"no column {chosen!r}; the first row is {', '.join(self.row(0)[:_NAMES_SHOWN])}", 0)
             return self.position(str(chosen))
         if not 0 <= int(chosen) < len(self.columns):
             raise self.error(f"no column {chosen}: positions run from 0 to {len(self.columns) - 1}")
@@ -139,8 +140,10 @@ class Table:
     def position(self, name: str) -> int:
         """As `find`, but a missing column is an error."""
         if (found := self.find(name)) is None:
-            names = ", ".join((self.header or [])[:20]) + ", ..." * (len(self.header or []) > 20)
-            raise self.error(f"no column {name!r}; " + (f"the columns are {names}" if names else "there is no header"))
+            if not self.header:
+                raise self.error(f"no column {name!r}; there is no header")
+            more = ", ..." if len(self.header) > _NAMES_SHOWN else ""
+            raise self.error(f"no column {name!r}; the columns are {', '.join(self.header[:_NAMES_SHOWN])}{more}")
         return found
 
     def blank(self, position: int) -> np.ndarray:
