@@ -13,18 +13,7 @@ from tercet import KFAC, ParameterEnsemble
 from tercet.optim import kfac_factor
 from tercet.optim.kfac import CurvatureError
 
-
-@pytest.fixture(autouse=True)
-def seeded_float64():
-    torch.manual_seed(0)
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-@pytest.fixture(scope="module")
-def pyg():
-    return pytest.importorskip("torch_geometric.nn")
+pytestmark = pytest.mark.usefixtures("seeded_float64")
 
 
 def joined(weight, bias):
@@ -93,7 +82,7 @@ def test_hidden_layer_under_an_in_place_activation(shape):
     model, x, y = network(), torch.randn(shape), torch.randint(3, (12,))
     hidden = model[0](x.view(12, 5))
     (errors,) = torch.autograd.grad(cross_entropy(model[2](hidden.relu()), y, reduction="sum"), hidden)
-    kfac = KFAC(model)
+    kfac = KFAC(model, 0.1)
     cross_entropy(model(x).view(12, 3), y).backward()
     expected = kronecker_solve(with_ones(x.view(12, 5)), errors, joined(model[0].weight, model[0].bias), 0.1)
     kfac.step()
@@ -128,7 +117,7 @@ def test_each_form_of_the_solve_on_sparse_input(rows, width, held, monkeypatch):
     assert [part for part in ("rows", "inverse") if state[part] is not None] == held.split()
     close(
         kfac_factor.Solver.from_state_dict(state, x.device, x.dtype).solve(expected),
-        kfac._blocks[""].solvers[0].solve(expected),
+        kfac._solvers[""][0].solve(expected),
     )
 
 
@@ -142,7 +131,7 @@ def test_a_wide_layer_stores_nothing_square_in_its_width():
 
 def test_factors_are_kept_until_the_refresh():
     layer, batches = nn.Linear(4, 2, bias=False), torch.randn(4, 9, 4)
-    kfac = KFAC(layer, refresh=3)
+    kfac = KFAC(layer, 0.1, refresh=3)
     for x, source in zip(batches, batches[[0, 0, 0, 3]], strict=True):
         layer.zero_grad()
         (layer(x).square().sum(1) / 2).mean().backward()
@@ -157,7 +146,7 @@ def test_relative_damping_ignores_the_scale_of_the_inputs():
     x, results = torch.randn(9, 4), []
     for scale in (1, 1000):
         layer = nn.Linear(4, 1, bias=False)
-        kfac = KFAC(layer, relative=True)
+        kfac = KFAC(layer, 0.1, relative=True)
         layer(x * scale).mean().backward()
         kfac.step()
         results.append(layer.weight.grad * scale)
@@ -195,7 +184,7 @@ def test_semi_supervised_weighting(likelihood, gamma, passes):
         targets = torch.where(labelled[:, None], y := one_hot(y, 3).double(), output.detach() - torch.randn(10, 3))
     (errors,) = torch.autograd.grad((weights.sqrt() * row_losses(output, targets)).sum(), hidden)
 
-    kfac = KFAC(model, labelled=labelled, gamma=gamma, total_steps=4, likelihood=likelihood)
+    kfac = KFAC(model, 0.1, labelled=labelled, gamma=gamma, total_steps=4, likelihood=likelihood)
     kfac.steps = 3
     for _ in range(passes):
         torch.manual_seed(1)
@@ -219,7 +208,7 @@ def test_gcnconv_is_preconditioned_with_aggregated_inputs(pyg, form, bias):
     edges = torch.stack([target, source] if form == "reversed flow" else [source, target])
     graph = (adjacency.to_sparse_csr(),) if form == "sparse matrix" else (edges, adjacency[target, source])
     conv, x = pyg.GCNConv(5, 3, bias=bias, flow=flow), torch.randn((2, 8, 5) if form == "batch" else (8, 5))
-    kfac = KFAC(conv)
+    kfac = KFAC(conv, 0.1)
     output = conv(x, *graph).view(-1, 3)
     conv(x, edges[:, :2])  # a later call on another graph must not replace this one's
     (output.square().sum(1) / 2).mean().backward()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tercet.devices import product
+from tercet.errors import TercetError
 from tercet.sparse import SparseMatrix
 
 Rows: TypeAlias = "Tensor | scipy.sparse.csr_array"
@@ -18,6 +19,10 @@ Rows: TypeAlias = "Tensor | scipy.sparse.csr_array"
 LARGEST_DIRECT_SPARSE = 1024  # above this on both sides, iterating over sparse rows beats inverting
 _BLOCK_NUMBERS = 1 << 21
 _MAX_ITERATIONS = 2000
+
+
+class CurvatureError(TercetError, FloatingPointError):
+    """A step that would have given NaN. The gradients and the weights are left as they were."""
 
 
 class Factor:
@@ -38,30 +43,51 @@ class Factor:
                 self._gram = gram if self._gram is None else self._gram + gram
             self._rows = []
 
-    def solver(self, scale: float, shift: float, dtype: torch.dtype, *, relative: bool = False) -> "Solver":
-        """Solves against scale · RᵀR + shift · I. A relative shift is in units of the factor's mean eigenvalue."""
+    def diagonal(self) -> Tensor:
+        """That of RᵀR."""
         if self._gram is not None:
-            trace, width = float(self._gram.trace()), len(self._gram)
-        else:
-            rows = _stacked(self._rows, self._device) * scale**0.5
-            values = rows if isinstance(rows, Tensor) else rows.data
-            trace, width = float((values**2).sum()) / scale, rows.shape[1]
-        if not np.isfinite(trace):
+            return self._gram.diagonal()
+        rows = _stacked(self._rows, self._device)
+        if isinstance(rows, Tensor):
+            return torch.linalg.vector_norm(rows.cpu(), dim=0, dtype=torch.float64).square()
+        return torch.from_numpy(rows.astype(np.float64).power(2).sum(0))
+
+    def solver(
+        self, scale: float, shift: float, dtype: torch.dtype, *, relative: bool = False, ends_in_ones: bool = False
+    ) -> "Solver":
+        """Solves against scale · RᵀR + shift · I. A relative shift is in units of the factor's mean eigenvalue.
+
+        With `ends_in_ones`, the last column has a unit of its own: it is left out of that mean, and its shift is
+        relative to its own diagonal entry.
+        """
+        diagonal, last_unit = scale * self.diagonal(), 1.0
+        mean = float((diagonal[:-1] if ends_in_ones else diagonal).mean())
+        if not np.isfinite(mean):
             raise FloatingPointError("a curvature factor is not finite")
-        if relative and trace > 0:
-            shift *= scale * trace / width
+        if relative and mean > 0:
+            shift *= mean
+            if ends_in_ones:
+                last_unit = (mean / float(diagonal[-1])) ** 0.5
         if self._gram is not None:
-            return Solver(shift, inverse=_shifted_inverse(scale * self._gram, shift).to(self._device, dtype))
+            gram = scale * self._gram
+            gram[-1] *= last_unit
+            gram[:, -1] *= last_unit
+            return Solver(shift, None, _shifted_inverse(gram, shift).to(self._device, dtype), last_unit)
+        rows = _stacked(self._rows, self._device) * scale**0.5
+        if isinstance(rows, Tensor):
+            rows[:, -1] *= last_unit
+        else:
+            rows.data[rows.indices == rows.shape[1] - 1] *= last_unit
         held: Tensor | SparseMatrix
         if isinstance(rows, Tensor):
             inner, held = _gram(rows.T, self._device), rows.to(dtype)
         else:
             held = SparseMatrix(rows, self._device)
             if rows.shape[0] > LARGEST_DIRECT_SPARSE:
-                return Solver(shift, rows=held)
+                return Solver(shift, held, None, last_unit)
             precise = rows.astype(np.float64)
             inner = torch.from_numpy((precise @ precise.T).toarray())
-        return Solver(shift, held, _shifted_inverse(inner, shift).to(self._device, dtype))
+        return Solver(shift, held, _shifted_inverse(inner, shift).to(self._device, dtype), last_unit)
 
 
 @dataclass(frozen=True)
@@ -71,14 +97,24 @@ class Solver:
     inverse         (RᵀR + sI)⁻¹ itself, when R is tall
     rows, inverse   R and (RRᵀ + sI)⁻¹, when R is wide: x = (b − Rᵀ (RRᵀ + sI)⁻¹ R b) / s, by Woodbury's identity
     rows            R alone, when it is sparse and large both ways: conjugate gradients
+
+    The last column of R may have been multiplied by `last_unit`. The solve undoes that, but for its effect on the shift.
     """
 
     shift: float
     rows: Tensor | SparseMatrix | None = None
     inverse: Tensor | None = None
+    last_unit: float = 1.0
 
     def solve(self, target: Tensor) -> Tensor:
         """(width, k) -> (width, k)."""
+        if self.last_unit == 1:
+            return self._solve(target)
+        units = target.new_ones(len(target), 1)
+        units[-1] = self.last_unit
+        return self._solve(target * units) * units
+
+    def _solve(self, target: Tensor) -> Tensor:
         if self.rows is None:
             assert self.inverse is not None
             return product(target.T.contiguous(), self.inverse).T
@@ -120,7 +156,7 @@ class Solver:
         if isinstance(rows, SparseMatrix):
             parts = [torch.from_numpy(part) for part in (rows.host.data, rows.host.indices, rows.host.indptr)]
             rows = {"csr": parts, "shape": [int(side) for side in rows.shape]}
-        return {"shift": self.shift, "rows": rows, "inverse": self.inverse}
+        return {"shift": self.shift, "rows": rows, "inverse": self.inverse, "last_unit": self.last_unit}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any], device: torch.device, dtype: torch.dtype) -> "Solver":
@@ -130,7 +166,8 @@ class Solver:
             rows = SparseMatrix(scipy.sparse.csr_array(parts, shape=tuple(rows["shape"])), device)
         elif rows is not None:
             rows = rows.to(device, dtype)
-        return cls(state["shift"], rows, None if inverse is None else inverse.to(device, dtype))
+        inverse = None if inverse is None else inverse.to(device, dtype)
+        return cls(state["shift"], rows, inverse, state.get("last_unit", 1.0))
 
     @property
     def width(self) -> int:
