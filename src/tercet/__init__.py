@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from tercet.links.workflow import cross_validate, train
     from tercet.optim.ensemble import ParameterEnsemble
     from tercet.optim.kfac import KFAC
+    from tercet.optim.natural_gradient import NaturalGradient
     from tercet.report.writing import write_report
 
 __all__ = [
     "KFAC",
     "InputError",
     "LinkPredictor",
+    "NaturalGradient",
     "ParameterEnsemble",
     "TercetError",
     "cross_validate",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "KFAC": "tercet.optim.kfac",
     "LinkPredictor": "tercet.links.predictor",
+    "NaturalGradient": "tercet.optim.natural_gradient",
     "ParameterEnsemble": "tercet.optim.ensemble",
     "cross_validate": "tercet.links.workflow",
     "inspect": "tercet.io.inspection",

@@ -43,6 +43,7 @@ class Call:
 
     inputs: LazyRows
     rows: int
+    inputs_are_learned: bool
 
 
 class Watch(Generic[EvidenceT]):
@@ -87,7 +88,8 @@ class Watch(Generic[EvidenceT]):
             self._weight_handle = weight.register_post_accumulate_grad_hook(Hook(self._after_accumulation))
         if output._base is not None:
             output = output.clone()  # an in-place activation would cut a view's hook out of the graph
-        call = Call(self.layer.inputs(arguments, keywords), output.numel() // len(weight))
+        learned = any(isinstance(each, Tensor) and each.requires_grad for each in (*arguments, *keywords.values()))
+        call = Call(self.layer.inputs(arguments, keywords), output.numel() // len(weight), learned)
         output.register_hook(partial(self._after_backward, call, get_gradient_edge(weight).node))
         self._on_forward(call, output)
         return output

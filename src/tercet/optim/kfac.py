@@ -71,7 +71,7 @@ class KFAC:
         self._watches: dict[str, Watch[_Evidence]] = {
             name: Watch(layer, self._observe, self._after_layer)
             for name, layer in find_linear_maps(module).items()
-            if not isinstance(layer, Convolution)
+            if layer.weight.requires_grad and not isinstance(layer, Convolution)
         }
         if not self._watches:
             raise ValueError("the module has no trainable layer that KFAC supports, such as Linear or PyG's GCNConv")

@@ -43,14 +43,39 @@ class Factor:
                 self._gram = gram if self._gram is None else self._gram + gram
             self._rows = []
 
+    def gram(self) -> Tensor:
+        """RᵀR."""
+        return _gram(self._joined(), self._device) if self._gram is None else self._gram
+
+    def last_column(self) -> Tensor:
+        """That of RᵀR, without forming it."""
+        if self._gram is not None:
+            return self._gram[:, -1]
+        rows = self._joined()
+        if isinstance(rows, Tensor):
+            return rows[:, -1] @ rows
+        return torch.as_tensor(rows.T @ rows[:, [-1]].toarray()[:, 0], device=self._device)
+
+    def quadratic(self, matrix: Tensor) -> Tensor:
+        """‖R M‖², summed over the columns of M."""
+        if self._gram is not None:
+            matrix = matrix.to(self._gram)
+            return (matrix * (self._gram @ matrix)).sum()
+        rows = self._joined()
+        outputs = product(rows, matrix) if isinstance(rows, Tensor) else SparseMatrix(rows, self._device) @ matrix
+        return outputs.square().sum()
+
+    def _joined(self) -> Rows:
+        if len(self._rows) > 1:
+            self._rows = [_stacked(self._rows, self._device)]
+        return self._rows[0]
+
     def diagonal(self) -> Tensor:
         """That of RᵀR."""
         if self._gram is not None:
             return self._gram.diagonal()
-        rows = _stacked(self._rows, self._device)
-        if isinstance(rows, Tensor):
-            return torch.linalg.vector_norm(rows.cpu(), dim=0, dtype=torch.float64).square()
-        return torch.from_numpy(rows.astype(np.float64).power(2).sum(0))
+        rows = self._joined()
+        return torch.as_tensor((rows * rows).sum(0))
 
     def solver(
         self, scale: float, shift: float, dtype: torch.dtype, *, relative: bool = False, ends_in_ones: bool = False
@@ -73,7 +98,7 @@ class Factor:
             gram[-1] *= last_unit
             gram[:, -1] *= last_unit
             return Solver(shift, None, _shifted_inverse(gram, shift).to(self._device, dtype), last_unit)
-        rows = _stacked(self._rows, self._device) * scale**0.5
+        rows = self._joined() * scale**0.5
         if isinstance(rows, Tensor):
             rows[:, -1] *= last_unit
         else:

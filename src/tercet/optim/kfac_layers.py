@@ -155,11 +155,11 @@ def aggregated(operator: scipy.sparse.csr_array, rows: Rows) -> Rows:
 
 
 def find_linear_maps(root: nn.Module) -> dict[str, LinearMap]:
-    """By module name. A weight that is frozen, computed, or shared with another module has no block of its own."""
+    """By module name. A weight that is computed, or shared with another module has no block of its own."""
     owners = Counter(parameter for module in root.modules() for parameter in module.parameters(recurse=False))
     found = {}
     for name, layer in _candidates(root):
-        if all(owners[parameter] == 1 for parameter in layer.parameters) and layer.weight.requires_grad:
+        if all(owners[parameter] == 1 for parameter in layer.parameters):
             found[name] = layer
     return found
 

@@ -1,0 +1,140 @@
+"""One layer's step: Adam in the eigenbasis of its Kronecker factors, sized by what it does to the layer's outputs.
+
+With V = Qᵥ Λᵥ Qᵥᵀ and U = Qᵤ Λᵤ Qᵤᵀ, as in EKFAC (George et al. 2018) and SOAP (Vyas et al. 2024):
+
+    G = Qᵤᵀ (∇W − ∇b cᵀ) Qᵥ                  c: the inputs' centre
+    m ← β₁ m + (1 − β₁) G        v ← β₂ v + (1 − β₂) G²
+    D = Qᵤ [m̂ / (√v̂ + δ √mean v̂)] Qᵥᵀ       hats: Adam's correction for the start at zero
+    W ← W − lr · size · D        b ← b + lr · size · D c
+
+Nothing here has a unit but `size`, which is measured, so the scales of the loss and of the inputs do not matter.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tercet.devices import product
+from tercet.optim.kfac_layers import LinearMap
+from tercet.optim.samples import Sample
+
+WIDEST_BASIS = 512  # a wider side keeps its own axes
+
+# Chosen on the validation scores of benchmarks/optimizer_race.py.
+_OUTPUT_STEP = 15.0  # the change of the network's outputs, in units of lr, that all layers share
+_DAMPING = 0.1  # δ
+_WIDE_DAMPING = 1.0  # without an input basis, v gains this much of its row's mean, or rare features are memorised
+_NEW_SHARE = 0.2  # of a new estimate in a running one
+_LONGEST_GAP = 20  # steps between two estimates
+_GROWTH = 2
+_DECAY = 0
+_DEPTH = 0.5
+
+_CENTRING = 0.9  # c as a share of the mean; all of it would leave constant inputs with no size at all
+_SMALLEST_HIDDEN = 0.03  # hidden units may start near zero, but are about this large after one step
+_TIE_BREAK = 1e-4  # a ramp on the diagonal, so that rounding does not choose the basis among equal eigenvalues
+
+
+class Eigenbasis:
+    """A view of a layer's entry in `Optimizer.state`, which holds only tensors and numbers."""
+
+    def __init__(self, layer: LinearMap, state: dict[str, Any]) -> None:
+        self._layer, self._state = layer, state
+        self._outputs, self._inputs = len(layer.weight), layer.weight.numel() // len(layer.weight)
+
+    def refresh(self, sample: Sample) -> None:
+        """Blend new factors into the running ones, and carry m and v over to their eigenbasis."""
+        state, inputs = self._state, self._inputs
+        if "estimates" not in state:
+            zeros = self._layer.weight.new_zeros(self._outputs, inputs, dtype=self._layer.dtype)
+            state.clear()  # of any steps that Adam took before
+            state.update(step=0, estimates=0, exp_avg=zeros, exp_avg_sq=zeros.clone())
+        state["estimates"] += 1
+        state["next_estimate"] = state["step"] + min(_LONGEST_GAP, 1 + (state["step"] + 1) // _GROWTH)
+
+        like = state["exp_avg"]
+        squares = sample.input_squares()[:inputs]
+        mean = torch.zeros_like(squares) if self._layer.bias is None else sample.input_mean().to(squares)
+        centred_away = mean * (1 - (1 - _CENTRING) ** 2) ** 0.5
+        self._blend("centre", (_CENTRING * mean).to(like))
+        self._blend("trace", max(0.0, float((squares - centred_away.square()).sum())))
+        if inputs <= WIDEST_BASIS:
+            factor = sample.input_factor()[:inputs, :inputs]
+            factor = factor - torch.outer(centred_away, centred_away).to(factor)
+            if (change := self._new_basis("input", factor.to(like))) is not None:
+                state["exp_avg"] = product(state["exp_avg"], change)
+                state["exp_avg_sq"] = product(state["exp_avg_sq"], change.square())
+        if self._outputs <= WIDEST_BASIS:
+            factor = sample.gradient_factor()
+            if (change := self._new_basis("output", factor.to(like))) is not None:
+                state["exp_avg"] = product(change.T, state["exp_avg"])
+                state["exp_avg_sq"] = product(change.T.square(), state["exp_avg_sq"])
+
+    def _blend(self, name: str, value: Any) -> Any:
+        share = max(_NEW_SHARE, 1 / self._state["estimates"])
+        self._state[name] = (1 - share) * self._state.get(name, value) + share * value
+        return self._state[name]
+
+    def _new_basis(self, side: str, factor: Tensor) -> Tensor | None:
+        """Returns the change from the old basis, if there was one."""
+        factor = self._blend(f"{side}_factor", factor)
+        factor = factor / factor.diagonal().mean().clamp_min(torch.finfo(factor.dtype).tiny)
+        factor.diagonal().add_(torch.linspace(0, _TIE_BREAK, len(factor), dtype=factor.dtype, device=factor.device))
+        old, new = self._state.get(f"{side}_basis"), torch.linalg.eigh(factor).eigenvectors.contiguous()
+        self._state[f"{side}_basis"] = new
+        return None if old is None else product(old.T, new)
+
+    def step(
+        self, lr: float, betas: tuple[float, float], bias: Tensor | None, sample: Sample | None, layers: int
+    ) -> None:
+        """`bias` is the layer's, if it is being trained. A `sample` renews the size, which `layers` layers share."""
+        state, weight, dtype = self._state, self._layer.weight, self._layer.dtype
+        assert weight.grad is not None
+        gradient = weight.grad.reshape(self._outputs, self._inputs).to(dtype)
+        if bias is not None and bias.grad is not None:
+            gradient = torch.addr(gradient, bias.grad.to(dtype), state["centre"], alpha=-1)
+        state["step"] += 1
+        direction = self._direction(gradient, *betas)
+        bias_direction = direction.new_zeros(self._outputs) if bias is None else -(direction @ state["centre"])
+        if sample is not None:
+            self._measure(direction, bias_direction, sample, layers)
+        rate = lr * state["size"] * (1 - betas[1] ** state["step"]) ** 0.5 / (1 - betas[0] ** state["step"])
+        if _DECAY:
+            rate /= (1 + state["step"] / _DECAY) ** 0.5
+        weight.sub_(direction.view(weight.shape), alpha=rate)
+        if bias is not None:
+            bias.sub_(bias_direction, alpha=rate)
+
+    def _direction(self, gradient: Tensor, beta1: float, beta2: float) -> Tensor:
+        """D, but for the correction of m and v."""
+        state = self._state
+        left, right = state.get("output_basis"), state.get("input_basis")
+        if left is not None:
+            gradient = product(left.T, gradient)
+        if right is not None:
+            gradient = product(gradient, right)
+        momentum = state["exp_avg"].lerp_(gradient, 1 - beta1)
+        squares = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+        if right is None:
+            squares = squares.add(squares.mean(1, keepdim=True), alpha=_WIDE_DAMPING)
+        damping = squares.mean().sqrt_().clamp_min_(torch.finfo(squares.dtype).tiny ** 0.5)
+        direction = momentum / squares.sqrt().add_(damping, alpha=_DAMPING)
+        if left is not None:
+            direction = product(left, direction)
+        return direction if right is None else product(direction, right.T)
+
+    def _measure(self, direction: Tensor, bias_direction: Tensor, sample: Sample, layers: int) -> None:
+        """The gain is the change of an output for a step whose entries are about 1. A random one has √trace V."""
+        length = root_mean_square(direction)
+        gain = self._blend("gain", sample.output_size(direction, bias_direction) / length if length else 0.0)
+        gain = max(gain, self._state["trace"] ** 0.5)
+        if sample.inputs_are_learned:
+            gain = max(gain, _SMALLEST_HIDDEN * self._inputs**0.5)
+        size = _OUTPUT_STEP / layers**_DEPTH / gain if gain else 0.0  # independent changes add up in their squares
+        # Where outputs are very large, steps keep up with the weights.
+        self._state["size"] = max(size, root_mean_square(self._layer.weight.to(self._layer.dtype)))
+
+
+def root_mean_square(values: Tensor) -> float:
+    return float(torch.linalg.vector_norm(values)) / values.numel() ** 0.5

@@ -1,0 +1,225 @@
+"""An optimizer that needs no settings: natural gradient for linear layers and convolutions, Adam for the rest."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.adam import adam
+from torch.optim.optimizer import ParamsT
+
+from tercet.optim.eigenbasis import Eigenbasis
+from tercet.optim.hooks import Call, Watch, active_process_group
+from tercet.optim.kfac_factor import CurvatureError
+from tercet.optim.kfac_layers import LinearMap, find_linear_maps, left_alone
+from tercet.optim.random_start import note_random_start, rescale_if_far_too_large, shrink_random_start
+from tercet.optim.samples import Sample
+
+_ADAM_BETAS = (0.9, 0.999)
+_LAYER_BETAS = (0.8, 0.99)
+_RELATIVE_EPSILON = 1e-6  # Adam's ε, as a share of the root mean square of all gradients
+
+
+class NaturalGradient(torch.optim.Optimizer):
+    """Adam in the eigenbasis of each layer's Kronecker factors, with steps sized by their effect on its outputs.
+
+        optimizer = NaturalGradient(module)
+        loss.backward(); optimizer.step()
+
+    `Linear`, `Conv1d`, `Conv2d` and PyG's convolutions have factors; `tercet.optim.eigenbasis` states their step. Every
+    other parameter takes AdamW's. A parameter group may set `lr`, `weight_decay`, `betas` (AdamW's) and `layer_betas`.
+
+    Args:
+        lr: scales every step. It is Adam's rate for the parameters without factors.
+        weight_decay: each step first multiplies a parameter by 1 − lr · weight_decay.
+        params: the parameters or groups of them to train, as for any optimizer; by default all of the module's.
+        max_rows: the most rows of a pass from which a layer's factors are estimated; None for all.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        lr: float = 0.01,
+        weight_decay: float = 0.0,
+        *,
+        params: ParamsT | None = None,
+        max_rows: int | None = 2048,
+    ) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError("NaturalGradient watches layers, so it takes the module itself; parameters go in `params`")
+        for name, value in (("lr", lr), ("weight_decay", weight_decay)):
+            if not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, got {value}")
+        if max_rows is not None and not max_rows >= 1:
+            raise ValueError(f"max_rows must be at least 1, or None for all, got {max_rows}")
+        self.module, self.max_rows = module, max_rows
+        self._layers: dict[Tensor, LinearMap] = {layer.weight: layer for layer in find_linear_maps(module).values()}
+        self._watches: dict[Tensor, Watch[Sample]] = {}
+        wrappers = (each for each in module.modules() if isinstance(each, DistributedDataParallel))
+        self._process_group = next((wrapper.process_group for wrapper in wrappers), None)
+        defaults = {"lr": lr, "weight_decay": weight_decay, "betas": _ADAM_BETAS, "layer_betas": _LAYER_BETAS}
+        super().__init__(module.parameters() if params is None else params, defaults)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        for parameter in self.param_groups[-1]["params"]:
+            if parameter in self._layers:
+                self._watches[parameter] = Watch(self._layers[parameter], self._observe, self._after_layer)
+
+    @property
+    def left_alone(self) -> list[str]:
+        """Trainable parameters outside the layers with factors. After a step, also those of layers never called."""
+        watches = [watch for weight, watch in self._watches.items() if self._has_factors(weight) or not self.state]
+        return left_alone(self.module, [watch.layer for watch in watches])
+
+    def _has_factors(self, parameter: Tensor) -> bool:
+        return "estimates" in self.state.get(parameter, ())
+
+    def _after_layer(self, _call: Call, _output: Tensor) -> None:
+        self._process_group = active_process_group() or self._process_group
+
+    def _observe(self, watch: Watch[Sample], call: Call, gradient: Tensor) -> None:
+        if watch.evidence is None:
+            watch.evidence = Sample(watch.layer)
+        turn = 1 + self.state.get(watch.layer.weight, {}).get("estimates", 0)
+        watch.evidence.add(call, gradient, self.max_rows, turn)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Raises a FloatingPointError, and changes nothing, if a gradient is not finite."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        evidence = {weight: watch.take() for weight, watch in self._watches.items()}
+        groups = {each: group for group in self.param_groups for each in group["params"] if each.grad is not None}
+        if groups:
+            with torch.no_grad(), torch.autocast(next(iter(groups)).device.type, enabled=False):
+                self._step(groups, evidence)
+        return loss
+
+    def _step(self, groups: dict[Tensor, dict[str, Any]], evidence: dict[Tensor, Sample | None]) -> None:
+        epsilon = _RELATIVE_EPSILON * self._gradient_size(list(groups))
+        # A layer at rate 0, as when a warm-up begins, starts once its rate is above that.
+        watched = [each for each in self._watches if each in groups and (groups[each]["lr"] or self._has_factors(each))]
+        if watched and not self.state and not any(evidence.values()):
+            warnings.warn(
+                "NaturalGradient saw no backward pass through its layers, so they take Adam's step: create it before "
+                "the module's first forward pass, and get the gradients from backward()",
+                stacklevel=4,
+            )
+        samples = self._usable_samples(watched, evidence)
+        starting = [sample for weight, sample in samples.items() if not self._has_factors(weight)]
+        rescaled = [rescale_if_far_too_large(sample) for sample in starting]
+        if any(rescaled):
+            return
+        for weight, sample in samples.items():
+            Eigenbasis(sample.layer, self.state[weight]).refresh(sample)
+        for sample in starting:
+            note_random_start(self.state[sample.layer.weight], sample)
+        factored = [weight for weight in watched if self._has_factors(weight)]
+
+        for parameter, group in groups.items():
+            if group["weight_decay"]:
+                self._decay(parameter, 1 - group["lr"] * group["weight_decay"])
+        for weight in factored:
+            watch, state, group = self._watches[weight], self.state[weight], groups[weight]
+            bias = watch.layer.bias
+            if bias is not None and not (bias in groups and groups[bias]["lr"] > 0):
+                bias = None
+            lr = float(group["lr"])
+            Eigenbasis(watch.layer, state).step(lr, group["layer_betas"], bias, samples.get(weight), len(watched))
+            shrink_random_start(state, weight, lr)
+            watch.due = _is_due(state)
+        for group in self.param_groups:
+            others = [each for each in group["params"] if each in groups and not self._has_factors(each)]
+            self._adam_step(others, group, epsilon)
+
+    def _gradient_size(self, parameters: list[Any]) -> float:
+        """The root mean square of all gradients."""
+        gradients = [each.grad.coalesce().values() if each.grad.is_sparse else each.grad for each in parameters]
+        norm = float(nn.utils.get_total_norm([each.float() if each.itemsize < 4 else each for each in gradients]))
+        if not math.isfinite(norm):
+            named = self.module.named_parameters()
+            bad = (name for name, each in named if each.grad is not None and not each.grad.sum().isfinite())
+            raise CurvatureError(f"the gradient of {next(bad, 'a parameter')} is not finite, so no step was taken")
+        return norm / max(1, sum(each.numel() for each in parameters)) ** 0.5
+
+    def _usable_samples(self, weights: list[Tensor], evidence: dict[Tensor, Sample | None]) -> dict[Tensor, Sample]:
+        """Of the layers whose factors are due. Every process has a part in each, even if it never called that layer."""
+        due = [weight for weight in weights if self._watches[weight].due]
+        samples = {weight: evidence[weight] or Sample(self._layers[weight]) for weight in due}
+        return {weight: sample for weight, sample in samples.items() if sample.close(self._process_group)}
+
+    def _decay(self, parameter: Tensor, kept: float) -> None:
+        parameter.mul_(kept)
+        if "start" in (state := self.state.get(parameter, {})):
+            state["start"].mul_(kept)
+
+    def _adam_step(self, parameters: list[Any], group: dict[str, Any], epsilon: float) -> None:
+        if not parameters:
+            return
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                zeros = torch.zeros_like(parameter)
+                state.update(step=torch.zeros((), device="cpu"), exp_avg=zeros, exp_avg_sq=zeros.clone())
+        smallest = max(torch.finfo(dtype).tiny for dtype in {parameter.dtype for parameter in parameters})
+        adam(
+            parameters,
+            [parameter.grad.to_dense() for parameter in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            foreach=True,
+            has_complex=any(parameter.is_complex() for parameter in parameters),
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=float(group["lr"]),
+            weight_decay=0.0,
+            eps=max(epsilon, smallest),
+            maximize=False,
+        )
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved_ids = [index for group in state_dict["param_groups"] for index in group["params"]]
+        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+        saved = {each: state_dict["state"].get(index, {}) for each, index in zip(parameters, saved_ids, strict=False)}
+        for parameter, state in saved.items():
+            fits = "estimates" not in state or parameter in self._watches
+            if state and not (fits and state["exp_avg"].shape in (parameter.shape, _as_matrix(parameter))):
+                raise ValueError("the saved state does not fit this module's parameters")
+        super().load_state_dict(state_dict)
+        for weight, watch in self._watches.items():
+            if self._has_factors(weight):  # PyTorch has rounded the state to the weight's type, which may be narrow
+                for name, value in saved[weight].items():
+                    if isinstance(value, Tensor):
+                        self.state[weight][name] = value.to(weight.device, watch.layer.dtype, copy=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"module": self.module, "max_rows": self.max_rows}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Ends `load_state_dict` too. A copy or a pickle brings its own module, which is hooked anew."""
+        if "module" in state:
+            groups = [dict(group) for group in state["param_groups"]]
+            NaturalGradient.__init__(self, state["module"], params=groups, max_rows=state["max_rows"])
+        super().__setstate__(state)
+        for weight, watch in self._watches.items():
+            watch.take()
+            watch.due = not self._has_factors(weight) or _is_due(self.state[weight])
+
+    def remove(self) -> None:
+        """Take the hooks off the module."""
+        for watch in self._watches.values():
+            watch.remove()
+
+
+def _is_due(state: dict[str, Any]) -> bool:
+    return state["step"] >= state["next_estimate"]
+
+
+def _as_matrix(parameter: Tensor) -> tuple[int, ...]:
+    return (*parameter.shape[:1], parameter.shape[1:].numel())
