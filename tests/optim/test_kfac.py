@@ -2,6 +2,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,7 +12,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from tercet import KFAC, ParameterEnsemble
 from tercet.optim import kfac_factor
-from tercet.optim.kfac import CurvatureError
+from tercet.optim.kfac_factor import CurvatureError
 
 pytestmark = pytest.mark.usefixtures("seeded_float64")
 
@@ -151,6 +152,61 @@ def test_relative_damping_ignores_the_scale_of_the_inputs():
         kfac.step()
         results.append(layer.weight.grad * scale)
     close(*results)
+
+
+@given(st.integers(1, 12), st.integers(1, 9), st.booleans(), st.booleans())
+def test_the_scale_free_step_equals_its_explicit_solve(rows, width, bias, sparse):
+    layer, x, errors = nn.Linear(width, 3, bias=bias), torch.randn(rows, width), torch.randn(rows, 3)
+    kfac = KFAC(layer)
+    layer(x.to_sparse() if sparse else x).backward(errors / rows)
+    inputs = with_ones(x) if bias else x
+    v, u = inputs.T @ inputs / rows, errors.T @ errors / rows
+    shifts = torch.tensor([x.square().sum() / rows] * width + [1] * bias) / 10
+    fisher = torch.kron(v + shifts.diag(), u + u.trace() / 3 * torch.eye(3))
+    gradient = joined(layer.weight, layer.bias)
+    expected = 10 * (u.trace() / 3).sqrt() * torch.linalg.solve(fisher, gradient.flatten()).view_as(gradient)
+    kfac.step()
+    close(joined(layer.weight, layer.bias), expected)
+
+
+@given(st.floats(-3, 3), st.floats(-6, 6))
+def test_without_a_damping_the_units_of_inputs_and_loss_do_not_change_what_a_step_does(input_digits, loss_digits):
+    x, errors = torch.randn(9, 4), torch.randn(9, 3)
+
+    def change_of_outputs(x, errors):
+        layer = nn.Linear(4, 3)
+        kfac = KFAC(layer)
+        layer(x).backward(errors)
+        kfac.step()
+        return with_ones(x) @ joined(layer.weight, layer.bias)
+
+    close(change_of_outputs(x * 10**input_digits, errors * 10**loss_digits), change_of_outputs(x, errors))
+
+
+def test_a_layer_whose_first_gradient_is_zero_is_looked_at_again():
+    model, x, y = network(), torch.randn(6, 5), torch.randint(3, (6,))
+    nn.init.zeros_(model[2].weight)
+    kfac = KFAC(model)
+    cross_entropy(model(x), y).backward()
+    kfac.step()
+    assert [layer["due"] for layer in kfac.state_dict()["layers"].values()] == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_with_its_defaults_the_stock_gcn_learns_cora_by_sgd(pyg, shared_data):
+    torch.set_default_dtype(torch.float32)
+    cora = {name: torch.tensor(array) for name, array in np.load(shared_data / "nodes/cora.npz").items()}
+    x = torch.sparse_csr_tensor(cora["x_indptr"], cora["x_indices"], cora["x_data"]).to_dense()
+    x, edges, y = x / x.sum(1, keepdim=True), cora["edge_index"].long(), cora["y"]
+    train, test = ~(cora["val_mask"] | cora["test_mask"]), cora["test_mask"]
+    model = pyg.GCN(1433, 16, num_layers=2, out_channels=7, dropout=0.5)
+    kfac, optimizer = KFAC(model), torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    for _ in range(100):
+        optimizer.zero_grad()
+        cross_entropy(model(x, edges)[train], y[train]).backward()
+        kfac.step()
+        optimizer.step()
+    assert (model.eval()(x, edges).argmax(1) == y)[test].float().mean() > 0.85
 
 
 class Mixing(nn.Module):

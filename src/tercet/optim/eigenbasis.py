@@ -19,12 +19,12 @@ from tercet.devices import product
 from tercet.optim.kfac_layers import LinearMap
 from tercet.optim.samples import Sample
 
-WIDEST_BASIS = 512  # a wider side keeps its own axes
+WIDEST_BASIS = 384  # a wider side keeps its own axes
 
 # Chosen on the validation scores of benchmarks/optimizer_race.py.
 _OUTPUT_STEP = 15.0  # the change of the network's outputs, in units of lr, that all layers share
 _DAMPING = 0.1  # δ
-_WIDE_DAMPING = 1.0  # without an input basis, v gains this much of its row's mean, or rare features are memorised
+_WIDE = 256  # without an input basis, v gains this much of its row's mean, or rare features are memorised
 _NEW_SHARE = 0.2  # of a new estimate in a running one
 _LONGEST_GAP = 20  # steps between two estimates
 _GROWTH = 2
@@ -116,8 +116,7 @@ class Eigenbasis:
             gradient = product(gradient, right)
         momentum = state["exp_avg"].lerp_(gradient, 1 - beta1)
         squares = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-        if right is None:
-            squares = squares.add(squares.mean(1, keepdim=True), alpha=_WIDE_DAMPING)
+        squares = squares.lerp(squares.mean(1, keepdim=True), 1 / (1 + (_WIDE / self._inputs) ** 2))
         damping = squares.mean().sqrt_().clamp_min_(torch.finfo(squares.dtype).tiny ** 0.5)
         direction = momentum / squares.sqrt().add_(damping, alpha=_DAMPING)
         if left is not None:

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tercet.optim.hooks import Call, Hook, Watch, active_process_group
-from tercet.optim.kfac_factor import CurvatureError, Factor, Rows, Solver
+from tercet.optim.kfac_evidence import Evidence
+from tercet.optim.kfac_factor import CurvatureError, Solver
 from tercet.optim.kfac_labelled import LabelledPass, LabelledPasses, Likelihood
 from tercet.optim.kfac_layers import Convolution, find_linear_maps, left_alone
-
-_SCALE_FREE_SHIFTS = (1.0, 0.3)  # of V and U, in units of their mean eigenvalues
-_POWER = 0.5
 
 
 class KFAC:
@@ -32,8 +29,8 @@ class KFAC:
     those of all the backward passes since the last step.
 
     Args:
-        damping: ε. Without it the step is scale-free: each factor is damped in units of its own mean eigenvalue, and
-            the step is multiplied by the root mean square of G, so that neither the inputs' unit nor the loss's matters.
+        damping: ε. Without it, the step is scale-free: V gains a tenth of its trace and U its mean eigenvalue u, and
+            the result is multiplied by 10 √u. Then the units of the inputs and the loss do not change what a step does.
         refresh: steps between two estimates of V and U. Between them, the hooks do nothing.
         relative: with a damping, add √ε times each factor's mean eigenvalue.
         labelled: a boolean mask of the output rows that the loss reads. They have w = 1, the others w = λ(t). Loss
@@ -68,7 +65,7 @@ class KFAC:
         self.module, self.damping, self.refresh, self.relative = module, damping, refresh, relative
         self.labelled, self.gamma, self.total_steps, self.likelihood = labelled, gamma, total_steps, likelihood
         self.steps = 0
-        self._watches: dict[str, Watch[_Evidence]] = {
+        self._watches: dict[str, Watch[Evidence]] = {
             name: Watch(layer, self._observe, self._after_layer)
             for name, layer in find_linear_maps(module).items()
             if layer.weight.requires_grad and not isinstance(layer, Convolution)
@@ -120,12 +117,12 @@ class KFAC:
             for watch in self._watches.values():
                 watch.due = True
 
-    def _precondition(self, name: str, evidence: "_Evidence | None", loss_scale: float) -> tuple[list[Solver], Tensor]:
+    def _precondition(self, name: str, evidence: Evidence | None, loss_scale: float) -> tuple[list[Solver], Tensor]:
         layer, solvers = self._watches[name].layer, self._solvers[name]
         try:
             gradient = layer.gradient()
             if evidence:
-                solvers = self._solve(evidence, loss_scale, gradient.dtype, has_bias=layer.bias is not None)
+                solvers = evidence.solvers(loss_scale, self.damping, relative=self.relative)
             with torch.autocast(gradient.device.type, enabled=False):
                 gradient = solvers[1].solve(solvers[0].solve(gradient).T).T
             if not math.isfinite(gradient.sum()):
@@ -133,24 +130,6 @@ class KFAC:
         except FloatingPointError as error:
             raise CurvatureError(f"K-FAC step {self.steps + 1}, layer {name or 'module'!r}: {error}") from None
         return solvers, gradient
-
-    def _solve(self, evidence: "_Evidence", loss_scale: float, dtype: torch.dtype, *, has_bias: bool) -> list[Solver]:
-        undo_mean = evidence.loss_rows / loss_scale
-        for real, drawn in evidence.mixed:
-            evidence.gradients.add(real + drawn / undo_mean)
-        input_scale, gradient_scale = 1 / evidence.total_weight, undo_mean**2 / evidence.total_weight
-        if self.damping is not None:
-            return [
-                evidence.inputs.solver(input_scale, self.damping**0.5, dtype, relative=self.relative),
-                evidence.gradients.solver(gradient_scale, self.damping**0.5, dtype, relative=self.relative),
-            ]
-        mean_square = gradient_scale * float(evidence.gradients.diagonal().mean())
-        if 0 < mean_square < math.inf:
-            gradient_scale /= mean_square**_POWER
-        return [
-            evidence.inputs.solver(input_scale, _SCALE_FREE_SHIFTS[0], dtype, relative=True, ends_in_ones=has_bias),
-            evidence.gradients.solver(gradient_scale, _SCALE_FREE_SHIFTS[1], dtype, relative=True),
-        ]
 
     def _after_layer(self, call: Call, output: Tensor) -> None:
         if active_process_group() is not None:
@@ -166,7 +145,7 @@ class KFAC:
             return None
         return self._passes.gated(module, output, LabelledPass(self.labelled, self.unlabelled_weight, self.likelihood))
 
-    def _observe(self, watch: "Watch[_Evidence]", call: Call, gradient: Tensor) -> None:
+    def _observe(self, watch: Watch[Evidence], call: Call, gradient: Tensor) -> None:
         layer, keep, weights = watch.layer, None, None
         shares: tuple[Tensor | None, ...] = (gradient,)
         loss_rows = call.rows
@@ -184,9 +163,10 @@ class KFAC:
                 else:
                     keep = labelled.nonzero()[:, 0]
         if watch.evidence is None:
-            watch.evidence = _Evidence(Factor(gradient.device), Factor(gradient.device))
+            watch.evidence = Evidence(layer)
         gradients = [layer.output_rows(share).to(layer.dtype, copy=True) for share in shares if share is not None]
         watch.evidence.add(layer.design(call.inputs(keep), weights), gradients, loss_rows, total_weight)
+        watch.evidence.inputs_are_learned |= call.inputs_are_learned
 
     def remove(self) -> None:
         """Take the hooks off the module."""
@@ -219,23 +199,3 @@ class KFAC:
             watch.due = state["layers"][name]["due"]
         for name in self._SETTINGS:
             setattr(self, name, state[name])
-
-
-@dataclass
-class _Evidence:
-    """What the backward passes since the last step showed of one layer."""
-
-    inputs: Factor
-    gradients: Factor
-    loss_rows: int = 0
-    total_weight: float = 0.0
-    mixed: list[list[Tensor]] = field(default_factory=list)
-
-    def add(self, inputs: Rows, gradients: list[Tensor], loss_rows: int, total_weight: float) -> None:
-        self.inputs.add(inputs)
-        self.loss_rows += loss_rows
-        self.total_weight += total_weight
-        if len(gradients) == 1:
-            self.gradients.add(gradients[0])
-        else:  # the real part's scale is known only once the last pass is in
-            self.mixed.append(gradients)

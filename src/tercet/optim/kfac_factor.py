@@ -77,22 +77,10 @@ class Factor:
         rows = self._joined()
         return torch.as_tensor((rows * rows).sum(0))
 
-    def solver(
-        self, scale: float, shift: float, dtype: torch.dtype, *, relative: bool = False, ends_in_ones: bool = False
-    ) -> "Solver":
-        """Solves against scale · RᵀR + shift · I. A relative shift is in units of the factor's mean eigenvalue.
-
-        With `ends_in_ones`, the last column has a unit of its own: it is left out of that mean, and its shift is
-        relative to its own diagonal entry.
-        """
-        diagonal, last_unit = scale * self.diagonal(), 1.0
-        mean = float((diagonal[:-1] if ends_in_ones else diagonal).mean())
-        if not np.isfinite(mean):
+    def solver(self, scale: float, shift: float, dtype: torch.dtype, last_unit: float = 1.0) -> "Solver":
+        """Solves against scale · RᵀR + shift · I, where the last entry of the shift is divided by `last_unit`²."""
+        if not self.diagonal().isfinite().all():
             raise FloatingPointError("a curvature factor is not finite")
-        if relative and mean > 0:
-            shift *= mean
-            if ends_in_ones:
-                last_unit = (mean / float(diagonal[-1])) ** 0.5
         if self._gram is not None:
             gram = scale * self._gram
             gram[-1] *= last_unit
@@ -123,7 +111,7 @@ class Solver:
     rows, inverse   R and (RRᵀ + sI)⁻¹, when R is wide: x = (b − Rᵀ (RRᵀ + sI)⁻¹ R b) / s, by Woodbury's identity
     rows            R alone, when it is sparse and large both ways: conjugate gradients
 
-    The last column of R may have been multiplied by `last_unit`. The solve undoes that, but for its effect on the shift.
+    R's last column may have been multiplied by `last_unit`, so as to give it a shift of its own.
     """
 
     shift: float

@@ -20,7 +20,7 @@ from tercet.optim.samples import Sample
 
 _ADAM_BETAS = (0.9, 0.999)
 _LAYER_BETAS = (0.8, 0.99)
-_RELATIVE_EPSILON = 1e-6  # Adam's ε, as a share of the root mean square of all gradients
+_RELATIVE_EPSILON = 1e-6  # Adam's ε, as a share of the root mean square of the gradients that Adam gets
 
 
 class NaturalGradient(torch.optim.Optimizer):
@@ -99,7 +99,7 @@ class NaturalGradient(torch.optim.Optimizer):
         return loss
 
     def _step(self, groups: dict[Tensor, dict[str, Any]], evidence: dict[Tensor, Sample | None]) -> None:
-        epsilon = _RELATIVE_EPSILON * self._gradient_size(list(groups))
+        norms = self._finite_gradient_norms(list(groups))
         # A layer at rate 0, as when a warm-up begins, starts once its rate is above that.
         watched = [each for each in self._watches if each in groups and (groups[each]["lr"] or self._has_factors(each))]
         if watched and not self.state and not any(evidence.values()):
@@ -131,19 +131,20 @@ class NaturalGradient(torch.optim.Optimizer):
             Eigenbasis(watch.layer, state).step(lr, group["layer_betas"], bias, samples.get(weight), len(watched))
             shrink_random_start(state, weight, lr)
             watch.due = _is_due(state)
+        others = {each: norm for each, norm in norms.items() if not self._has_factors(each)}
+        typical = math.hypot(*others.values()) / max(1, sum(each.numel() for each in others)) ** 0.5
         for group in self.param_groups:
-            others = [each for each in group["params"] if each in groups and not self._has_factors(each)]
-            self._adam_step(others, group, epsilon)
+            self._adam_step([each for each in group["params"] if each in others], group, _RELATIVE_EPSILON * typical)
 
-    def _gradient_size(self, parameters: list[Any]) -> float:
-        """The root mean square of all gradients."""
+    def _finite_gradient_norms(self, parameters: list[Any]) -> dict[Tensor, float]:
         gradients = [each.grad.coalesce().values() if each.grad.is_sparse else each.grad for each in parameters]
-        norm = float(nn.utils.get_total_norm([each.float() if each.itemsize < 4 else each for each in gradients]))
-        if not math.isfinite(norm):
-            named = self.module.named_parameters()
-            bad = (name for name, each in named if each.grad is not None and not each.grad.sum().isfinite())
-            raise CurvatureError(f"the gradient of {next(bad, 'a parameter')} is not finite, so no step was taken")
-        return norm / max(1, sum(each.numel() for each in parameters)) ** 0.5
+        norms = torch._foreach_norm([each.float() if each.itemsize < 4 else each for each in gradients])
+        found = dict(zip(parameters, torch.stack([norm.to(norms[0].device) for norm in norms]).tolist(), strict=True))
+        for parameter, norm in found.items():
+            if not math.isfinite(norm):
+                name = next((name for name, each in self.module.named_parameters() if each is parameter), "a parameter")
+                raise CurvatureError(f"the gradient of {name} is not finite, so no step was taken")
+        return found
 
     def _usable_samples(self, weights: list[Tensor], evidence: dict[Tensor, Sample | None]) -> dict[Tensor, Sample]:
         """Of the layers whose factors are due. Every process has a part in each, even if it never called that layer."""
