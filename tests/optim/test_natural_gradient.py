@@ -125,7 +125,8 @@ def test_autocast_with_a_scaler_that_skips_a_batch():
     unscaled = run(torch.amp.GradScaler("cpu", enabled=False))
     assert not unscaled.allclose(weights(network()).float(), atol=0.01)
     for overflow_at in (0, 1, 2):
-        close(run(torch.amp.GradScaler("cpu"), overflow_at), unscaled, 1e-5)
+        scaler = torch.amp.GradScaler("cpu", backoff_factor=0.25)  # a power of 4 has an exact root, so rounds alike
+        close(run(scaler, overflow_at), unscaled, 1e-5)
 
 
 @pytest.mark.parametrize("factor", [0, 0.5])

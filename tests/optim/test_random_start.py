@@ -23,11 +23,11 @@ def network():
 
 def test_far_too_large_inputs_train_the_same_function_at_any_scale():
     x, y, outputs = torch.randn(50, 30), torch.arange(50) % 3, []
-    for scale in (1e2, 1e8):
+    for scale in (1e4, 1e8):
         module = network()
         steps(module, scale * x, y, 10)
         outputs.append(module(scale * x))
-    torch.testing.assert_close(*outputs, rtol=0, atol=0.05)
+    torch.testing.assert_close(*outputs, rtol=0, atol=1e-8)
     assert cross_entropy(outputs[0], y) < 0.5
 
 

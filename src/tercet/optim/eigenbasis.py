@@ -4,7 +4,8 @@ With V = Qᵥ Λᵥ Qᵥᵀ and U = Qᵤ Λᵤ Qᵤᵀ, as in EKFAC (George et a
 
     G = Qᵤᵀ (∇W − ∇b cᵀ) Qᵥ                  c: the inputs' centre
     m ← β₁ m + (1 − β₁) G        v ← β₂ v + (1 − β₂) G²
-    D = Qᵤ [m̂ / (√v̂ + δ √mean v̂)] Qᵥᵀ       hats: Adam's correction for the start at zero
+    p = (1 − s) v̂ + s · (its row's mean)     s = d² / (d² + 256²), for d inputs
+    D = Qᵤ [m̂ / (√p + δ √mean v̂)] Qᵥᵀ       hats: Adam's correction for the start at zero
     W ← W − lr · size · D        b ← b + lr · size · D c
 
 Nothing here has a unit but `size`, which is measured, so the scales of the loss and of the inputs do not matter.
@@ -21,15 +22,12 @@ from tercet.optim.samples import Sample
 
 WIDEST_BASIS = 384  # a wider side keeps its own axes
 
-# Chosen on the validation scores of benchmarks/optimizer_race.py.
+# Chosen on validation scores, over the tasks of the race and others with few labels.
 _OUTPUT_STEP = 15.0  # the change of the network's outputs, in units of lr, that all layers share
 _DAMPING = 0.1  # δ
-_WIDE = 256  # without an input basis, v gains this much of its row's mean, or rare features are memorised
+_HALF_POOLED_WIDTH = 256  # with a v of its own for each of many inputs, a layer memorises its labels
 _NEW_SHARE = 0.2  # of a new estimate in a running one
 _LONGEST_GAP = 20  # steps between two estimates
-_GROWTH = 2
-_DECAY = 0
-_DEPTH = 0.5
 
 _CENTRING = 0.9  # c as a share of the mean; all of it would leave constant inputs with no size at all
 _SMALLEST_HIDDEN = 0.03  # hidden units may start near zero, but are about this large after one step
@@ -51,7 +49,7 @@ class Eigenbasis:
             state.clear()  # of any steps that Adam took before
             state.update(step=0, estimates=0, exp_avg=zeros, exp_avg_sq=zeros.clone())
         state["estimates"] += 1
-        state["next_estimate"] = state["step"] + min(_LONGEST_GAP, 1 + (state["step"] + 1) // _GROWTH)
+        state["next_estimate"] = state["step"] + min(_LONGEST_GAP, 1 + (state["step"] + 1) // 2)
 
         like = state["exp_avg"]
         squares = sample.input_squares()[:inputs]
@@ -100,8 +98,6 @@ class Eigenbasis:
         if sample is not None:
             self._measure(direction, bias_direction, sample, layers)
         rate = lr * state["size"] * (1 - betas[1] ** state["step"]) ** 0.5 / (1 - betas[0] ** state["step"])
-        if _DECAY:
-            rate /= (1 + state["step"] / _DECAY) ** 0.5
         weight.sub_(direction.view(weight.shape), alpha=rate)
         if bias is not None:
             bias.sub_(bias_direction, alpha=rate)
@@ -116,9 +112,10 @@ class Eigenbasis:
             gradient = product(gradient, right)
         momentum = state["exp_avg"].lerp_(gradient, 1 - beta1)
         squares = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-        squares = squares.lerp(squares.mean(1, keepdim=True), 1 / (1 + (_WIDE / self._inputs) ** 2))
-        damping = squares.mean().sqrt_().clamp_min_(torch.finfo(squares.dtype).tiny ** 0.5)
-        direction = momentum / squares.sqrt().add_(damping, alpha=_DAMPING)
+        row_means = squares.mean(1, keepdim=True)
+        pooled = squares.lerp(row_means, 1 / (1 + (_HALF_POOLED_WIDTH / self._inputs) ** 2))
+        damping = row_means.mean().sqrt_().clamp_min_(torch.finfo(squares.dtype).tiny ** 0.5)
+        direction = momentum / pooled.sqrt_().add_(damping, alpha=_DAMPING)
         if left is not None:
             direction = product(left, direction)
         return direction if right is None else product(direction, right.T)
@@ -130,7 +127,7 @@ class Eigenbasis:
         gain = max(gain, self._state["trace"] ** 0.5)
         if sample.inputs_are_learned:
             gain = max(gain, _SMALLEST_HIDDEN * self._inputs**0.5)
-        size = _OUTPUT_STEP / layers**_DEPTH / gain if gain else 0.0  # independent changes add up in their squares
+        size = _OUTPUT_STEP / layers**0.5 / gain if gain else 0.0  # independent changes add up in their squares
         # Where outputs are very large, steps keep up with the weights.
         self._state["size"] = max(size, root_mean_square(self._layer.weight.to(self._layer.dtype)))
 

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
+from tercet.optim.adam import adam_step
 from tercet.optim.eigenbasis import Eigenbasis
 from tercet.optim.hooks import Call, Watch, active_process_group
 from tercet.optim.kfac_factor import CurvatureError
 from tercet.optim.kfac_layers import LinearMap, find_linear_maps, left_alone
 from tercet.optim.random_start import note_random_start, rescale_if_far_too_large, shrink_random_start
 from tercet.optim.samples import Sample
+
+Group = dict[str, Any]
 
 _ADAM_BETAS = (0.9, 0.999)
 _LAYER_BETAS = (0.8, 0.99)
@@ -30,7 +32,8 @@ class NaturalGradient(torch.optim.Optimizer):
         loss.backward(); optimizer.step()
 
     `Linear`, `Conv1d`, `Conv2d` and PyG's convolutions have factors; `tercet.optim.eigenbasis` states their step. Every
-    other parameter takes AdamW's. A parameter group may set `lr`, `weight_decay`, `betas` (AdamW's) and `layer_betas`.
+    other parameter takes AdamW's (`tercet.optim.adam`).
+    A parameter group may set `lr`, `weight_decay`, `betas` (AdamW's) and `layer_betas`.
 
     Args:
         lr: scales every step. It is Adam's rate for the parameters without factors.
@@ -63,7 +66,7 @@ class NaturalGradient(torch.optim.Optimizer):
         defaults = {"lr": lr, "weight_decay": weight_decay, "betas": _ADAM_BETAS, "layer_betas": _LAYER_BETAS}
         super().__init__(module.parameters() if params is None else params, defaults)
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
+    def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
         for parameter in self.param_groups[-1]["params"]:
             if parameter in self._layers:
@@ -98,17 +101,18 @@ class NaturalGradient(torch.optim.Optimizer):
                 self._step(groups, evidence)
         return loss
 
-    def _step(self, groups: dict[Tensor, dict[str, Any]], evidence: dict[Tensor, Sample | None]) -> None:
+    def _step(self, groups: dict[Tensor, Group], evidence: dict[Tensor, Sample | None]) -> None:
+        """`groups` holds each parameter that has a gradient."""
         norms = self._finite_gradient_norms(list(groups))
         # A layer at rate 0, as when a warm-up begins, starts once its rate is above that.
-        watched = [each for each in self._watches if each in groups and (groups[each]["lr"] or self._has_factors(each))]
-        if watched and not self.state and not any(evidence.values()):
+        weights = [each for each in self._watches if each in groups and (groups[each]["lr"] or self._has_factors(each))]
+        if weights and not self.state and not any(evidence.values()):
             warnings.warn(
                 "NaturalGradient saw no backward pass through its layers, so they take Adam's step: create it before "
                 "the module's first forward pass, and get the gradients from backward()",
                 stacklevel=4,
             )
-        samples = self._usable_samples(watched, evidence)
+        samples = self._usable_samples(weights, evidence)
         starting = [sample for weight, sample in samples.items() if not self._has_factors(weight)]
         rescaled = [rescale_if_far_too_large(sample) for sample in starting]
         if any(rescaled):
@@ -117,24 +121,28 @@ class NaturalGradient(torch.optim.Optimizer):
             Eigenbasis(sample.layer, self.state[weight]).refresh(sample)
         for sample in starting:
             note_random_start(self.state[sample.layer.weight], sample)
-        factored = [weight for weight in watched if self._has_factors(weight)]
 
         for parameter, group in groups.items():
             if group["weight_decay"]:
                 self._decay(parameter, 1 - group["lr"] * group["weight_decay"])
-        for weight in factored:
-            watch, state, group = self._watches[weight], self.state[weight], groups[weight]
-            bias = watch.layer.bias
-            if bias is not None and not (bias in groups and groups[bias]["lr"] > 0):
-                bias = None
-            lr = float(group["lr"])
-            Eigenbasis(watch.layer, state).step(lr, group["layer_betas"], bias, samples.get(weight), len(watched))
-            shrink_random_start(state, weight, lr)
-            watch.due = _is_due(state)
-        others = {each: norm for each, norm in norms.items() if not self._has_factors(each)}
-        typical = math.hypot(*others.values()) / max(1, sum(each.numel() for each in others)) ** 0.5
+        for weight in filter(self._has_factors, weights):
+            self._layer_step(weight, groups, samples.get(weight), len(weights))
+        self._other_steps({each: norm for each, norm in norms.items() if not self._has_factors(each)})
+
+    def _layer_step(self, weight: Tensor, groups: dict[Tensor, Group], sample: Sample | None, layers: int) -> None:
+        layer, state, lr = self._layers[weight], self.state[weight], float(groups[weight]["lr"])
+        bias_is_trained = layer.bias is not None and layer.bias in groups and groups[layer.bias]["lr"] > 0
+        bias = layer.bias if bias_is_trained else None
+        Eigenbasis(layer, state).step(lr, groups[weight]["layer_betas"], bias, sample, layers)
+        shrink_random_start(state, weight, lr)
+        self._watches[weight].due = _is_due(state)
+
+    def _other_steps(self, norms: dict[Tensor, float]) -> None:
+        entries = sum(parameter.numel() for parameter in norms)
+        epsilon = _RELATIVE_EPSILON * math.hypot(*norms.values()) / max(1, entries) ** 0.5
         for group in self.param_groups:
-            self._adam_step([each for each in group["params"] if each in others], group, _RELATIVE_EPSILON * typical)
+            lr, parameters = float(group["lr"]), [each for each in group["params"] if each in norms]
+            adam_step(parameters, [self.state[each] for each in parameters], lr, group["betas"], epsilon)
 
     def _finite_gradient_norms(self, parameters: list[Any]) -> dict[Tensor, float]:
         gradients = [each.grad.coalesce().values() if each.grad.is_sparse else each.grad for each in parameters]
@@ -156,33 +164,6 @@ class NaturalGradient(torch.optim.Optimizer):
         parameter.mul_(kept)
         if "start" in (state := self.state.get(parameter, {})):
             state["start"].mul_(kept)
-
-    def _adam_step(self, parameters: list[Any], group: dict[str, Any], epsilon: float) -> None:
-        if not parameters:
-            return
-        states = [self.state[parameter] for parameter in parameters]
-        for parameter, state in zip(parameters, states, strict=True):
-            if not state:
-                zeros = torch.zeros_like(parameter)
-                state.update(step=torch.zeros((), device="cpu"), exp_avg=zeros, exp_avg_sq=zeros.clone())
-        smallest = max(torch.finfo(dtype).tiny for dtype in {parameter.dtype for parameter in parameters})
-        adam(
-            parameters,
-            [parameter.grad.to_dense() for parameter in parameters],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            [state["step"] for state in states],
-            foreach=True,
-            has_complex=any(parameter.is_complex() for parameter in parameters),
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=float(group["lr"]),
-            weight_decay=0.0,
-            eps=max(epsilon, smallest),
-            maximize=False,
-        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         saved_ids = [index for group in state_dict["param_groups"] for index in group["params"]]
