@@ -252,6 +252,25 @@ def test_semi_supervised_weighting(likelihood, gamma, passes):
     close(joined(model.layer.weight, model.layer.bias), expected)
 
 
+@pytest.mark.parametrize("likelihood", ["softmax", "gaussian"])
+def test_a_generator_draws_the_labels_and_spares_the_global_one(likelihood):
+    layer, x, labelled = nn.Linear(4, 3), torch.randn(10, 4), torch.arange(10) < 4
+    before = torch.get_rng_state()
+
+    def step(seed):
+        generator = torch.Generator().manual_seed(seed)
+        kfac = KFAC(layer, labelled=labelled, gamma=0, total_steps=1, likelihood=likelihood, generator=generator)
+        layer.zero_grad()
+        layer(x)[labelled].square().mean().backward()
+        kfac.step()
+        kfac.remove()
+        return layer.weight.grad
+
+    assert step(0).equal(step(0))
+    assert not step(0).allclose(step(1))
+    assert torch.get_rng_state().equal(before)
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("form", ["edges", "reversed flow", "sparse matrix", "batch"])
 @pytest.mark.parametrize("bias", [True, False])

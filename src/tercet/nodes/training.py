@@ -1,9 +1,6 @@
 """Training one network under one choice of settings."""
 
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,8 +11,6 @@ from tercet.nodes.objectives import Objective
 from tercet.nodes.selection import Selection
 from tercet.nodes.trials import Problem, Settings, network_for
 from tercet.optim.kfac import KFAC
-
-_GLOBAL_GENERATOR = threading.Lock()
 
 
 class Training:
@@ -35,15 +30,16 @@ class Training:
         labelled = torch.zeros(problem.nodes, dtype=torch.bool, device=self.device)
         labelled[problem.train_rows] = True
         self._unlabelled = (~labelled).nonzero()[:, 0]
-        self._kfac = _preconditioner(self._network, settings, labelled, problem.objective)
+        self._label_generator = torch.Generator(self.device)
+        self._kfac = _preconditioner(self._network, settings, labelled, problem.objective, self._label_generator)
         self._teacher: Tensor | None = None  # the sharpened predictions of the epoch last measured
         self.selection = Selection(problem, settings, self._network)
 
     def run_pass(self) -> None:
         problem, epoch = self._problem, self.passes
         self.passes += 1
-        with self._seeded_labels():
-            output = self._network(problem.inputs[self.settings.reads], problem.graph, self._generator)
+        self._seed_labels()
+        output = self._network(problem.inputs[self.settings.reads], problem.graph, self._generator)
         loss = problem.objective.losses(output.index_select(0, problem.train_rows), problem.train_targets).mean()
         if not math.isfinite(train_loss := loss.item()):
             self.finished = True
@@ -104,16 +100,11 @@ class Training:
             self._teacher = objective.sharpened(clean_output)
         return None if self._teacher is None else weight * objective.disagreement(output, self._teacher)
 
-    @contextmanager
-    def _seeded_labels(self) -> Iterator[None]:
-        """With gamma, K-FAC draws labels from PyTorch's global generator, which is borrowed and put back."""
-        if self._kfac is None or self.settings.gamma is None:
-            yield
-            return
-        seed = int(torch.randint(2**62, (), generator=self._generator, device=self.device))
-        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
-            yield
+    def _seed_labels(self) -> None:
+        """With gamma, K-FAC draws labels. A seed for each pass leaves a checkpoint just one generator to keep."""
+        if self._kfac is not None and self.settings.gamma is not None:
+            seed = torch.randint(2**62, (), generator=self._generator, device=self.device)
+            self._label_generator.manual_seed(int(seed))
 
 
 def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
@@ -126,7 +117,9 @@ def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, settings.learning_rate, fused=True)
 
 
-def _preconditioner(network: Network, settings: Settings, labelled: Tensor, objective: Objective) -> KFAC | None:
+def _preconditioner(
+    network: Network, settings: Settings, labelled: Tensor, objective: Objective, generator: torch.Generator
+) -> KFAC | None:
     if settings.damping is None:
         return None
     return KFAC(
@@ -136,4 +129,5 @@ def _preconditioner(network: Network, settings: Settings, labelled: Tensor, obje
         gamma=settings.gamma,
         total_steps=settings.epochs,
         likelihood=objective.likelihood,
+        generator=generator,
     )

@@ -38,6 +38,7 @@ class KFAC:
         gamma, total_steps: λ(t) = (t / total_steps)^gamma after t steps; without gamma, λ = 0.
         likelihood: how an unlabelled row's label is drawn from the module's output: "softmax" for logits or
             log-probabilities under cross-entropy, "gaussian" (unit variance) for a loss of half the squared error.
+        generator: draws those labels; by default PyTorch's global one. Its state is not part of `state_dict`.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class KFAC:
         gamma: float | None = None,
         total_steps: int | None = None,
         likelihood: Likelihood = "softmax",
+        generator: torch.Generator | None = None,
     ) -> None:
         if damping is not None and not 0 < damping < math.inf:
             raise ValueError(f"damping must be finite and above 0, got {damping}")
@@ -64,6 +66,7 @@ class KFAC:
             raise ValueError(f"likelihood must be 'softmax' or 'gaussian', got {likelihood!r}")
         self.module, self.damping, self.refresh, self.relative = module, damping, refresh, relative
         self.labelled, self.gamma, self.total_steps, self.likelihood = labelled, gamma, total_steps, likelihood
+        self.generator = generator
         self.steps = 0
         self._watches: dict[str, Watch[Evidence]] = {
             name: Watch(layer, self._observe, self._after_layer)
@@ -143,7 +146,8 @@ class KFAC:
     def _after_module(self, module: nn.Module, _arguments: Any, output: Any) -> Any:
         if self.labelled is None or not any(watch.due for watch in self._watches.values()):
             return None
-        return self._passes.gated(module, output, LabelledPass(self.labelled, self.unlabelled_weight, self.likelihood))
+        this_pass = LabelledPass(self.labelled, self.unlabelled_weight, self.likelihood, self.generator)
+        return self._passes.gated(module, output, this_pass)
 
     def _observe(self, watch: Watch[Evidence], call: Call, gradient: Tensor) -> None:
         layer, keep, weights = watch.layer, None, None

@@ -22,6 +22,7 @@ class LabelledPass:
     labelled: Tensor
     unlabelled_weight: float
     likelihood: Likelihood
+    generator: torch.Generator | None
     reached: bool = False  # by a backward pass, through the module's output
     probed: WeakKeyDictionary[Call, Shares] | None = field(default=None, repr=False)
 
@@ -49,14 +50,17 @@ class LabelledPass:
 
     def _drawn_gradient(self, output: Tensor) -> Tensor:
         """√λ ∂lossᵢ/∂outputᵢ for a label drawn from the module's own prediction."""
+        device = output.device if self.generator is None else self.generator.device
         if self.likelihood == "gaussian":
-            return torch.randn_like(output) * self.unlabelled_weight**0.5
+            noise = torch.randn(output.shape, generator=self.generator, dtype=output.dtype, device=device)
+            return noise.to(output.device) * self.unlabelled_weight**0.5
         if output.dim() != 2 or output.shape[1] < 2:
             raise ValueError(
                 "the softmax likelihood needs an output of shape (rows, classes); for least squares use 'gaussian'"
             )
         chances = output.softmax(1)
-        drawn = torch.multinomial(chances.nan_to_num(1.0), 1)  # a NaN is reported by step()
+        finite = chances.nan_to_num(1.0).to(device)  # a NaN is reported by step()
+        drawn = torch.multinomial(finite, 1, generator=self.generator).to(output.device)
         return (chances - torch.zeros_like(chances).scatter_(1, drawn, 1.0)) * self.unlabelled_weight**0.5
 
 
