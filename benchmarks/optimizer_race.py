@@ -3,7 +3,8 @@
 python benchmarks/optimizer_race.py scores --data DATA  # the slow part, which needs no idle machine
 python benchmarks/optimizer_race.py race --data DATA    # repeats each way to the goal against the clock
 
-Seed 0 tries each of a rival's rates, and the best two go on to all seeds. The goal is the better rival's best validation
+Seed 0 tries each of a rival's rates, and the best two go on to all seeds.
+The goal is the better rival's best validation
 score, averaged over seeds, less half a point. It is reached at the first epoch at which the best score so far, averaged
 over seeds, is that high. The clocks stop for validation. Scores are kept, so a command can be stopped and repeated.
 """

@@ -16,7 +16,8 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 def detached_copy(module: ModuleT) -> ModuleT:
     """A deep copy, even of a module that holds computed tensors, such as a pruned weight or a kept activation."""
-    memo = {id(each): type(each)(device=each.device, dtype=each.dtype) for each in module.buffers() if _is_lazy(each)}
+    lazy: list[Any] = [each for each in module.buffers() if _is_lazy(each)]
+    memo = {id(each): type(each)(device=each.device, dtype=each.dtype) for each in lazy}
     with _DetachWhenCopied():
         return copy.deepcopy(module, memo)
 

@@ -122,7 +122,7 @@ def _any_nonzero(values: Tensor) -> Tensor:
 def _will_accumulate(accumulator: Node) -> bool:
     """Whether the backward pass under way adds to a weight's `grad`. That of `torch.autograd.grad` never does."""
     try:
-        return torch._C._will_engine_execute_node(accumulator)  # type: ignore[attr-defined]
+        return torch._C._will_engine_execute_node(accumulator)
     except RuntimeError:  # PyTorch's answer when torch.autograd.grad was asked for this very weight
         return False
 

@@ -117,6 +117,7 @@ class GraphConvolution(LinearMap):
         given = dict(zip(("x", "edge_index", "edge_weight"), arguments, strict=False)) | keywords
         conv: Any = self.module
         edges, weights = given["edge_index"], given.get("edge_weight")
+        normalised: tuple[Any, Tensor | None] | None
         if not conv.normalize:
             normalised = edges, weights
         elif isinstance(edges, Tensor):
@@ -126,7 +127,8 @@ class GraphConvolution(LinearMap):
 
         def rows(keep: Tensor | None) -> Rows:
             values, nodes = given["x"], given["x"].shape[-2]
-            adjacency = self._adjacency(*(normalised or self._normalise(edges, weights, nodes)), nodes)
+            links, strengths = normalised or self._normalise(edges, weights, nodes)
+            adjacency = self._adjacency(links, strengths, nodes)
             if values.dim() > 2:  # a batch of signals on one graph
                 adjacency = scipy.sparse.block_diag([adjacency] * values.shape[:-2].numel(), format="csr")
             return aggregated(select_rows(adjacency, keep), self._as_rows(values))
