@@ -32,9 +32,12 @@ def time_commands(data, scratch):
     both("evaluate", [run], model.evaluate)
     both("predict", [run, "--head", head, "--relation", relation], lambda: model.predict(head, relation))
     both("explain", [run, head, relation, tail], lambda: model.explain(head, relation, tail))
+    both("discover", [run], model.discover, warm=False)
     both("query", [run, query], lambda: model.query(query))
     both("score", [run, held], lambda: model.score(held))
-    both("update", [run, held, "--out", scratch / "updated"], lambda: model.update(held), warm=False)
+    new = scratch / "new.tsv"
+    model.discover()[["head", "relation", "tail"]].to_csv(new, sep="\t", index=False)
+    both("update", [run, new, "--out", scratch / "updated"], lambda: model.update(new), warm=False)
     both("export", [run, "--out", exported], lambda: model.export(exported))
     both("report", [run], lambda: tercet.write_report(run))
     return times

@@ -17,8 +17,9 @@ from links_large import DIM, generate
 from torchbiggraph.config import parse_config
 from torchbiggraph.train import train_and_report_stats
 
-from tercet.graph.holdouts import hold_out
-from tercet.io.sources import read_graph
+from tercet.graph.holdouts import HoldoutRule, hold_out
+from tercet.graph.split import PARTS
+from tercet.io.sources import read_split
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.models import with_weights
@@ -27,30 +28,30 @@ from tercet.links.scoring.evaluation import evaluate
 from tercet.links.scoring.scorer import Scorer
 
 
-def measured(graph, model, seconds):
-    splits = {
-        f"{split}_mrr": evaluate(Scorer(graph, model), getattr(graph, split))["mrr"] for split in ("valid", "test")
-    }
-    return {"seconds": seconds, **splits}
+def measured(split, model, seconds):
+    scorer, true = Scorer(split.graph, model), split.triples(*PARTS)
+    ranked = {f"{part}_mrr": evaluate(scorer, true, split.part(part))["mrr"] for part in ("valid", "test")}
+    return {"seconds": seconds, **ranked}
 
 
-def tercet_course(graph, epochs):
+def tercet_course(split, epochs):
     start = time.perf_counter()
-    settings = choose_settings(TrainOptions(dim=DIM, epochs=epochs), graph)
-    trainer, course = Trainer(graph, settings, torch.device("cpu")), []
+    settings = choose_settings(TrainOptions(dim=DIM, epochs=epochs), split.for_training())
+    trainer, course = Trainer(split.for_training(), settings, torch.device("cpu")), []
     while not trainer.finished:
         trainer.run_epoch()
-        course.append(measured(graph, trainer.delivered(), time.perf_counter() - start))
+        course.append(measured(split, trainer.delivered(), time.perf_counter() - start))
         start = time.perf_counter() - course[-1]["seconds"]
     return course
 
 
-def biggraph_course(graph, epochs, rate, negatives, folder):
+def biggraph_course(split, epochs, rate, negatives, folder):
+    graph = split.graph
     (folder / "entity_count_all_0.txt").write_text(str(len(graph.entities)))
     (folder / "dynamic_rel_count.txt").write_text(str(len(graph.relations)))
     with h5py.File(folder / "edges_0_0.h5", "w") as file:
         file.attrs["format_version"] = 1
-        for name, column in zip(("lhs", "rel", "rhs"), graph.train.T, strict=True):
+        for name, column in zip(("lhs", "rel", "rhs"), graph.triples.T, strict=True):
             file[name] = column.astype(np.int64)
     config = {
         "entity_path": str(folder),
@@ -73,7 +74,7 @@ def biggraph_course(graph, epochs, rate, negatives, folder):
     }
     start = time.perf_counter()
     times = [time.perf_counter() - start for _ in train_and_report_stats(parse_config(config))]
-    return [measured(graph, read_model(folder / "model", epoch), seconds) for epoch, seconds in enumerate(times, 1)]
+    return [measured(split, read_model(folder / "model", epoch), seconds) for epoch, seconds in enumerate(times, 1)]
 
 
 def read_model(folder, epoch):
@@ -99,10 +100,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         generate(folder / "facts.tsv", arguments.facts)
-        graph = hold_out(read_graph(folder / "facts.tsv"), TrainOptions(holdout_limit=1000))
-        result = {"tercet": tercet_course(graph, arguments.epochs) if arguments.epochs else []}
+        split = hold_out(read_split(folder / "facts.tsv"), HoldoutRule(share=0.1, limit=1000, seed=0))
+        result = {"tercet": tercet_course(split, arguments.epochs) if arguments.epochs else []}
         result["biggraph"] = biggraph_course(
-            graph, arguments.biggraph_epochs, arguments.rate, arguments.negatives, folder
+            split, arguments.biggraph_epochs, arguments.rate, arguments.negatives, folder
         )
     print(json.dumps(result, indent=1))
     save_result("links-biggraph", result)

@@ -40,14 +40,14 @@ def tercet_rate(path):
     import numpy as np
     import torch
 
-    from tercet.io.sources import read_graph
+    from tercet.io.sources import read_split
     from tercet.links.embedding.recipes import choose_settings, rows_scored
     from tercet.links.embedding.trainer import Trainer
     from tercet.links.options import TrainOptions
 
-    graph = read_graph(path)
-    settings = choose_settings(TrainOptions(dim=DIM, batch_size=512), graph)
-    trainer, times = Trainer(graph, settings, torch.device("cpu")), []
+    split = read_split(path).for_training()
+    settings = choose_settings(TrainOptions(dim=DIM, batch_size=512), split)
+    trainer, times = Trainer(split, settings, torch.device("cpu")), []
     for step, batch in enumerate(
         itertools.islice(trainer.batches.epoch(np.random.default_rng(0), trainer.shards), 900)
     ):
@@ -60,7 +60,7 @@ def tercet_rate(path):
     return {
         "step_seconds": step_seconds,
         "facts_per_second": settings.batch_size / step_seconds,
-        "negatives_per_fact": 2 * (rows_scored(settings, len(graph.entities)) - 1),
+        "negatives_per_fact": 2 * (rows_scored(settings, trainer.entities) - 1),
         "ensemble_share": trainer._snapshots * (time.perf_counter() - start) / (step_seconds * len(trainer.batches)),
     }
 
@@ -72,15 +72,15 @@ def pykeen_rate(path, batch, negatives, steps):
     from pykeen.training import SLCWATrainingLoop, TrainingCallback
     from pykeen.triples import CoreTriplesFactory
 
-    from tercet.io.sources import read_graph
+    from tercet.io.sources import read_split
 
-    graph, batch, times = read_graph(path), int(batch), []
+    graph, batch, times = read_split(path).graph, int(batch), []
 
     class Clock(TrainingCallback):
         def post_batch(self, *_, **__):
             times.append(time.perf_counter())
 
-    triples = torch.from_numpy(graph.train[: batch * int(steps)]).long()
+    triples = torch.from_numpy(graph.triples[: batch * int(steps)]).long()
     facts = CoreTriplesFactory(triples, len(graph.entities), len(graph.relations))
     model = ComplEx(triples_factory=facts, embedding_dim=DIM // 2, loss="softplus", regularizer=None, random_seed=0)
     SLCWATrainingLoop(

@@ -17,7 +17,8 @@ def work(entities, dim):
     import torch
     import torch.distributed as dist
 
-    from tercet.graph.graph import Graph
+    from tercet.graph.graph import Facts, Graph
+    from tercet.graph.split import TrainingSplit
     from tercet.links.embedding.recipes import choose_settings
     from tercet.links.embedding.trainer import Trainer
     from tercet.links.options import TrainOptions
@@ -26,9 +27,9 @@ def work(entities, dim):
     rng, summed, all_reduce = np.random.default_rng(0), [], dist.all_reduce
     dist.all_reduce = lambda tensor: summed.append(tensor.nbytes) or all_reduce(tensor)
     facts = rng.integers([entities, 20, entities], size=(entities, 3), dtype=np.int32)
-    graph = Graph([f"entity {at}" for at in range(entities)], list(map(str, range(20))), facts)
+    split = TrainingSplit(Graph([f"entity {at}" for at in range(entities)], list(map(str, range(20))), Facts(facts)))
     with join_job(torch.device("cpu")) as shards:
-        trainer = Trainer(graph, choose_settings(TrainOptions(dim=dim), graph), torch.device("cpu"), shards)
+        trainer = Trainer(split, choose_settings(TrainOptions(dim=dim), split), torch.device("cpu"), shards)
         trainer.ensemble.update()
         start = time.perf_counter()
         for step, batch in enumerate(itertools.islice(trainer.batches.epoch(rng, shards), STEPS)):

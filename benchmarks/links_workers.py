@@ -11,7 +11,8 @@ import torch
 
 import tercet
 from tercet.devices import product
-from tercet.io.sources import read_graph
+from tercet.graph.split import PARTS, TrainingSplit
+from tercet.io.sources import read_split
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.options import TrainOptions
@@ -27,17 +28,17 @@ def clock(work, device="cpu"):
     return time.perf_counter() - start
 
 
-def factory(graph, triples, reciprocals=False):
+def factory(graph, reciprocals=False):
     from pykeen.triples import CoreTriplesFactory
 
-    ids = torch.from_numpy(triples).long()
+    ids = torch.from_numpy(graph.triples).long()
     return CoreTriplesFactory(ids, len(graph.entities), len(graph.relations), create_inverse_triples=reciprocals)
 
 
-def pykeen_ranking(model, graph, **options):
+def pykeen_ranking(model, split, **options):
     from pykeen.evaluation import RankBasedEvaluator
 
-    train, valid, test = (torch.from_numpy(split).long() for split in (graph.train, graph.valid, graph.test))
+    train, valid, test = (torch.from_numpy(split.triples(part)).long() for part in PARTS)
     result = RankBasedEvaluator().evaluate(
         model, test, additional_filter_triples=[train, valid], use_tqdm=False, **options
     )
@@ -50,8 +51,8 @@ def pykeen_kvsall(data, dim="256", device="cpu"):
     from pykeen.models import ComplEx
     from pykeen.training import LCWATrainingLoop
 
-    graph = read_graph(data)
-    train = factory(graph, graph.train, reciprocals=True)
+    split = read_split(data)
+    train = factory(split.graph, reciprocals=True)
     model = ComplEx(
         triples_factory=train, embedding_dim=int(dim) // 2, loss="bcewithlogits", regularizer=None, random_seed=0
     ).to(device)
@@ -63,20 +64,19 @@ def pykeen_kvsall(data, dim="256", device="cpu"):
         automatic_memory_optimization=False,
     )
     epoch = clock(lambda: loop.train(train, num_epochs=1, batch_size=BATCH, use_tqdm=False, pin_memory=False), device)
-    return {"epoch": epoch, "ranking": clock(lambda: pykeen_ranking(model, graph, batch_size=BATCH), device)}
+    return {"epoch": epoch, "ranking": clock(lambda: pykeen_ranking(model, split, batch_size=BATCH), device)}
 
 
 def tercet_kvsall(data, dim="256", device="cpu"):
     """The same epoch, set-up included, and its three matrix products alone by each kernel."""
-    graph, dim = read_graph(data), int(dim)
-    graph = type(graph)(graph.entities, graph.relations, graph.train)
+    split, dim = TrainingSplit(read_split(data).graph), int(dim)
     result = {}
     for name, bfloat16 in (("float32", False), ("default", True)):
         options = TrainOptions(recipe="paper", dim=dim, epochs=1, layer_norm=False, bfloat16=bfloat16)
-        settings = choose_settings(options, graph)
-        result[name] = clock(lambda: Trainer(graph, settings, torch.device(device)).run_epoch(), device)  # noqa: B023
-    steps = len(Trainer(graph, settings, torch.device(device)).batches)
-    queries, table = (torch.randn(rows, dim, device=device) for rows in (BATCH, len(graph.entities)))
+        settings = choose_settings(options, split)
+        result[name] = clock(lambda: Trainer(split, settings, torch.device(device)).run_epoch(), device)  # noqa: B023
+    steps = len(Trainer(split, settings, torch.device(device)).batches)
+    queries, table = (torch.randn(rows, dim, device=device) for rows in (BATCH, len(split.graph.entities)))
     for name, multiply in (("products_torch", torch.mm), ("products_onednn", product)):
 
         def three(multiply=multiply):
@@ -93,7 +93,7 @@ def agreement(run):
     from pykeen.models.baseline import EvaluationOnlyModel
 
     model = tercet.load(run, "cpu")
-    graph, entities, relations = model.run.graph, np.array(model.entities), np.array(model.relations)
+    split, entities, relations = model.run.split, np.array(model.entities), np.array(model.relations)
 
     class Borrowed(EvaluationOnlyModel):
         def score_t(self, hr_batch, **_):
@@ -102,17 +102,16 @@ def agreement(run):
         def score_h(self, rt_batch, **_):
             return torch.from_numpy(model.scores(tails=entities[rt_batch[:, 1]], relations=relations[rt_batch[:, 0]]))
 
-    borrowed = Borrowed(factory(graph, graph.train))
+    borrowed = Borrowed(factory(split.graph))
     borrowed.register_buffer("anchor", torch.zeros(1))  # PyKEEN finds a model's device from its tensors
-    theirs, ours = pykeen_ranking(borrowed, graph, batch_size=256), model.evaluate()
+    theirs, ours = pykeen_ranking(borrowed, split, batch_size=256), model.evaluate()
     return {name: {"pykeen": value, "tercet": ours[name]} for name, value in theirs.items()}
 
 
 def ensemble_share(data):
     """The share of a default epoch that the ensemble's updates take."""
-    graph = read_graph(data)
-    graph = type(graph)(graph.entities, graph.relations, graph.train)
-    trainer = Trainer(graph, choose_settings(TrainOptions(), graph), torch.device("cpu"))
+    split = TrainingSplit(read_split(data).graph)
+    trainer = Trainer(split, choose_settings(TrainOptions(), split), torch.device("cpu"))
     trainer.run_epoch()
     spent, update = [], trainer.ensemble.update
     trainer.ensemble.update = lambda **losses: spent.append(clock(lambda: update(**losses)))
@@ -123,7 +122,7 @@ def ensemble_share(data):
 def latency(run):
     """Seconds for one call on a loaded model, over 200 test facts."""
     model = tercet.load(Path(run), "cpu")
-    test = model.run.graph.test
+    test = model.run.split.test.triples
     facts = test[np.random.default_rng(0).choice(len(test), 200)]
     named = [(model.entities[h], model.relations[r], model.entities[t]) for h, r, t in facts]
     calls = {

@@ -37,7 +37,7 @@ class Study:
             swing = {name: np.abs(np.diff([check[key] for check in checks])).mean() for name, key in curves.items()}
             results = {split: model.evaluate(split, last=True) for split in splits}
             measured = {split: {"ensemble": r["embedding"], "last": r["last_iterate"]} for split, r in results.items()}
-            return measured | {"swing": swing, "valid_mrr": checks[-1]["blind_mrr"]}
+            return measured | {"swing": swing, "valid_mrr": checks[-1]["mrr"]}
 
         return self.journal.result({"graph": graph, "splits": splits, **options}, compute)
 

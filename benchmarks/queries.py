@@ -90,7 +90,7 @@ def latency(arguments: argparse.Namespace) -> dict:
 
 def three_hop_queries(model: "tercet.LinkPredictor") -> list[str]:
     """Random walks over the known facts, in either direction. Such walks favour hubs, which cost the most."""
-    rng, facts, texts = random.Random(0), model.run.graph.train, []
+    rng, facts, texts = random.Random(0), model.run.graph.triples, []
     for _ in range(TIMED_QUERIES + 1):
         start = here = facts[rng.randrange(len(facts)), rng.choice([0, 2])]
         steps = []

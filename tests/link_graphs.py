@@ -26,6 +26,10 @@ def named(split, part):
     return split.graph.named(split.part(part).triples)
 
 
+def triples_of(frame):
+    return list(zip(frame["head"], frame["relation"], frame["tail"], strict=True))
+
+
 def write_splits(folder, **splits):
     folder.mkdir(exist_ok=True)
     for name, triples in splits.items():

@@ -42,7 +42,6 @@ def settings_in_force():
     return product.dtype, product.device, product.requires_grad, product.is_inference()
 
 
-@public
 def link_job():
     model = tercet.train(COMPANY, epochs=2, dim=8, effort=0.1)
     return model.predict("mira_holt", "lives_in", top=50)[["score", "probability"]].to_numpy()

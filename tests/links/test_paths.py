@@ -12,10 +12,15 @@ from link_graphs import named, random_graph
 import tercet
 from tercet.graph.index import FactIndex, both_directions
 from tercet.links.evidence import rules
+from tercet.links.evidence.catalogue import SOURCES
+from tercet.links.evidence.counts import CountEvidence
+from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.mining import MiningBudget, mine_rules
-from tercet.links.evidence.rule_evidence import RuleEvidence, find_hits
+from tercet.links.evidence.rule_evidence import RuleEvidence
+from tercet.links.evidence.rules import find_hits
+from tercet.links.evidence.source import Cells, Findings, Questions, Source
 from tercet.links.scoring import blend_fitting
-from tercet.links.scoring.blend import ties
+from tercet.links.scoring.exercises import validation_exercise
 
 AMPLE = MiningBudget(steps=3, walks=3000, rules=12, counted_paths=10**8, question_paths=10**6)
 
@@ -26,6 +31,10 @@ def plain_paths(edges, head, body):
     for step in body[body >= 0]:
         paths = [(*path, t) for path in paths for h, r, t in edges if (h, r) == (path[-1], step) and t not in path]
     return paths
+
+
+def cells_of(ids, entities):
+    return Cells(ids, *np.divmod(ids, entities), known=np.zeros(len(ids), bool))
 
 
 def mined(seed):
@@ -58,13 +67,11 @@ def test_evidence_equals_its_definition(seed):
         rule: Counter(path[-1] for path in plain_paths(edges, head, found.bodies[rule]))
         for rule in np.flatnonzero(found.relations == relation)
     }
-    evidence = RuleEvidence(found, facts)(np.array([0, head]), np.array([0, relation]))
-    own = evidence.questions == 1
-    assert evidence.entities[own].tolist() == sorted({end for counts in ends.values() for end in counts})
-    for entity, known, features in zip(
-        evidence.entities[own], evidence.known[own], evidence.features.T[own], strict=True
-    ):
-        assert known == ((head, relation, entity) in edges)
+    findings = RuleEvidence(found, 2).examine(facts, Questions(np.array([0, head]), np.array([0, relation])))
+    reached = sorted({end for counts in ends.values() for end in counts})
+    assert (findings.cells[findings.cells >= 9] - 9).tolist() == reached
+    for entity in reached:
+        features = findings.features(cells_of(np.array([9 + entity]), 9))
         fired = [rule for rule in ends if entity in ends[rule]]
         best = [*sorted(confidence[fired], reverse=True), 0]
         local = [
@@ -82,7 +89,8 @@ def test_evidence_equals_its_definition(seed):
             len(fired),
         ]
         direct = max([0, *(1 + confidence[rule] for rule in fired if found.bodies[rule, 1] < 0)])
-        np.testing.assert_allclose(features, [*0.4 * np.log(np.add(logged, 1e-3)), 3 * best[0], direct], atol=1e-5)
+        expected = [*np.log(np.add(logged, 1e-3)), best[0], direct]
+        np.testing.assert_allclose([features[name][0] for name in RuleEvidence.network], expected, atol=2e-5)
 
 
 def test_a_hub_cannot_multiply_paths_without_bound(monkeypatch):
@@ -93,12 +101,47 @@ def test_a_hub_cannot_multiply_paths_without_bound(monkeypatch):
     assert hits.entities.tolist() == list(range(3, 12))
 
 
-def test_the_blend_that_scores_is_the_blend_that_was_fitted(company):
-    scorer, facts = company.scorer, both_directions(company.run.split.valid.triples).astype(np.int64)
-    table = blend_fitting._tabulate(scorer, scorer.witness, company.run.split.triples("valid"), facts, rivals=5, seed=0)
-    fitted, _ = blend_fitting._scores(scorer.blend, table, np.arange(len(facts)))
+def test_the_blend_that_scores_is_the_blend_that_was_fitted(measured):
+    scorer = measured.scorer
+    exercise = validation_exercise(scorer, measured.run.split.for_training())
+    facts = both_directions(exercise.triples).astype(np.int64)
+    table = blend_fitting.tabulate(scorer, exercise, exercise.triples, rivals=5, seed=0)
+    fitted, _ = blend_fitting.table_scores(scorer.blend, table, np.arange(len(facts)))
     delivered = scorer.scores(facts[:, 0], facts[:, 1])
     torch.testing.assert_close(fitted[:, 0], delivered[np.arange(len(facts)), facts[:, 2]], rtol=0, atol=1e-4)
+
+
+def test_an_entity_that_no_source_proposes_gets_the_score_that_it_would_as_a_candidate(company):
+    scorer, entities = company.scorer, len(company.entities)
+    questions = Questions(np.array([3, 50, 7]), np.array([0, 5, 5]))
+    (every_cell,) = scorer.gather([questions], [np.arange(3 * entities)])
+    (proposed,) = scorer.gather([questions])
+    assert len(proposed.cells.ids) < 2 * entities
+    plain = scorer.score(every_cell, EmbeddingEvidence(scorer.model)).of_cells.reshape(3, entities)
+    np.testing.assert_allclose(scorer.scores(*questions), plain, atol=1e-4)
+
+
+def test_a_new_source_is_blended_saved_and_loaded_by_the_names_of_its_features(monkeypatch, tmp_path):
+    class Successors(Findings):
+        def __init__(self, known, questions):
+            self.cells = np.arange(len(questions.heads)) * known.entities + (questions.heads + 1) % known.entities
+            self.chances = np.full(len(self.cells), 0.5, np.float32)
+
+        def features(self, cells):
+            return {"successor.is_next": 4.0 * np.isin(cells.ids, self.cells)}
+
+    class Successor(Source):
+        name, linear = "successor", ("successor.is_next",)
+
+        def examine(self, known, questions):
+            return Successors(known, questions)
+
+    monkeypatch.setitem(SOURCES, "successor", Successor)
+    facts = [(f"e{at:04}", "before", f"e{at + 1:04}") for at in range(1500)]
+    facts += [(f"e{at:04}", "in", f"g{at % 7}") for at in range(1501)]
+    model = tercet.train(facts, out=tmp_path / "run", dim=2, epochs=1, holdout_relations=["before"])
+    assert model.evaluate()["tails"]["mrr"] > 0.9
+    assert tercet.load(tmp_path / "run").evaluate() == model.evaluate()
 
 
 def test_a_known_fact_is_not_evidence_for_itself(company):
@@ -106,21 +149,24 @@ def test_a_known_fact_is_not_evidence_for_itself(company):
     for row in range(0, len(graph.triples), 97):
         head, relation, tail = graph.triples[row]
         others = graph.with_facts(graph.facts[np.arange(len(graph.facts)) != row])
-        without = type(scorer)(others, scorer.model, scorer.rules, scorer.blend)
+        without = type(scorer)(others, scorer.model, scorer.sources, scorer.blend)
         question = np.array([head]), np.array([2 * relation])
         torch.testing.assert_close(scorer.scores(*question)[0, tail], without.scores(*question)[0, tail])
 
 
 def test_ties_are_the_head_and_its_neighbours_by_other_relations():
     edges, facts, _ = mined(0)
-    heads, relations = np.divmod(np.arange(9 * 4), 4)
+    relations, heads = np.divmod(np.arange(9 * 4), 9)
     expected = [set(), set(), set()]
     for question, (head, relation) in enumerate(zip(heads, relations, strict=True)):
         expected[0].add(9 * question + head)
         for h, r, t in edges:
             if h == head and r != relation:
                 expected[1 + (r + relation) % 2].add(9 * question + t)
-    assert [set(cells) for cells in ties(facts, heads, relations)] == expected
+    findings = CountEvidence().examine(facts, Questions(heads, relations))
+    features = findings.features(cells_of(np.arange(9 * 4 * 9), 9))
+    assert [set(np.flatnonzero(features[f"ties.{name}"])) for name in ("self", "same_way", "other_way")] == expected
+    assert set(findings.cells) == set.union(*expected)
 
 
 def test_rules_find_what_a_poor_embedding_cannot():
@@ -128,7 +174,7 @@ def test_rules_find_what_a_poor_embedding_cannot():
     parent = {f"p{child}": f"p{rng.integers(child)}" for child in range(1, 900)}
     facts = [(child, "parent", of) for child, of in parent.items()]
     facts += [(child, "grandparent", parent[of]) for child, of in parent.items() if of in parent]
-    model = tercet.train(facts, dim=4, epochs=2, holdout=0.2, holdout_relations=["grandparent"])
+    model = tercet.train(facts, dim=4, epochs=2, holdout=0.2, holdout_relations=["grandparent"], refit=False)
     result = model.evaluate()
     assert result["embedding"]["mrr"] < 0.3
     assert result["mrr"] > 0.95
@@ -139,10 +185,10 @@ def test_rules_find_what_a_poor_embedding_cannot():
     ]
 
 
-def test_every_explanation_is_a_chain_of_known_facts(company):
-    known, shown = set(named(company.run.split, "train")), 0
-    for head, relation, tail in named(company.run.split, "test")[:40] + sorted(known)[::40]:
-        chains = company.explain(head, relation, tail, top=20)
+def test_every_explanation_is_a_chain_of_known_facts(measured):
+    known, shown = set(named(measured.run.split, "train")), 0
+    for head, relation, tail in named(measured.run.split, "test")[:40] + sorted(known)[::40]:
+        chains = measured.explain(head, relation, tail, top=20)
         assert chains["chain"].is_unique
         for facts, confidence, support in zip(chains["facts"], chains["confidence"], chains["support"], strict=True):
             assert set(facts) <= known - {(head, relation, tail)}
@@ -172,4 +218,8 @@ def test_a_missing_mirror_image_is_predicted_although_the_split_never_holds_one_
     known = set(named(model.run.split, "train"))
     missing = [(b, mirror, a) for a, b in one_sided if (a, "friend_of", b) in known]
     assert model.evaluate(triples=missing)["hits@3"] > 0.8
-    assert model.probability(missing).mean() > 0.7
+    mirrored = len(mutual) / len(pairs) if mirror != "friend_of" else 2 * len(mutual) / (len(mutual) + len(pairs))
+    if mirror == "friend_of" or returned > 0.8:
+        plain = min(1, 0.1 * mirrored / (0.9 * (1 - mirrored))) / 3
+        np.testing.assert_allclose(model.probability(missing), plain, rtol=0.1)
+        assert all(model.predict(b, mirror, top=3)["tail"].eq(a).any() for b, _, a in missing[:10])

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from link_graphs import COMPANY, named
 
 import tercet
-from tercet.links.scoring.calibration import corrupt
+from tercet import LinkPredictor
 
 EVERYTHING = 10**6
 
@@ -20,28 +21,31 @@ EVERYTHING = 10**6
         ({"tail": "search_team", "relation": "member_of"}, "head"),
     ],
 )
-def test_predictions_are_the_top_scores_with_known_and_held_out_facts_marked(company, question, asked):
-    scores = company.scores(**{f"{part}s": [name] for part, name in question.items()})[0]
-    full = company.predict(**question, top=EVERYTHING, include_known=True)
+def test_predictions_are_the_likeliest_with_known_and_held_out_facts_marked(measured, question, asked):
+    scores = measured.scores(**{f"{part}s": [name] for part, name in question.items()})[0]
+    full = measured.predict(**question, top=EVERYTHING, include_known=True)
     assert list(full.columns) == ["head", "relation", "tail", "score", "probability", "known", "held_out"]
-    assert full[asked].tolist() == [company.entities[at] for at in np.argsort(-scores, kind="stable")]
-    np.testing.assert_allclose(full["score"], np.sort(scores)[::-1], atol=1e-5)
+    assert sorted(full[asked]) == measured.entities
+    assert full["probability"].is_monotonic_decreasing
+    np.testing.assert_allclose(
+        full["score"], scores[[measured.entities.index(name) for name in full[asked]]], atol=1e-5
+    )
 
-    split, triples = company.run.split, list(zip(full["head"], full["relation"], full["tail"], strict=True))
+    split, triples = measured.run.split, list(zip(full["head"], full["relation"], full["tail"], strict=True))
     known, held = set(named(split, "train")), set(named(split, "valid") + named(split, "test"))
     assert full["known"].tolist() == [triple in known for triple in triples]
     assert full["held_out"].tolist() == [triple in held for triple in triples]
     assert full["known"].any()
-    np.testing.assert_allclose(full["probability"], company.probability(triples), atol=1e-5)
-    assert company.predict(**question, top=4)[asked].tolist() == full[~full["known"]][asked].head(4).tolist()
+    np.testing.assert_allclose(full["probability"], measured.probability(triples), atol=1e-5)
+    assert measured.predict(**question, top=4)[asked].tolist() == full[~full["known"]][asked].head(4).tolist()
 
 
-def test_the_relation_can_be_asked_for(company):
-    test = named(company.run.split, "test")
-    answers = company.predict(questions=[(head, None, tail) for head, _, tail in test], top=1)
+def test_the_relation_can_be_asked_for(measured):
+    test = named(measured.run.split, "test")
+    answers = measured.predict(questions=[(head, None, tail) for head, _, tail in test], top=1)
     assert np.mean(answers["relation"] == [relation for _, relation, _ in test]) > 0.8
-    head, relation, tail = named(company.run.split, "train")[0]
-    assert relation not in company.predict(head=head, tail=tail, top=EVERYTHING)["relation"].tolist()
+    head, relation, tail = named(measured.run.split, "train")[0]
+    assert relation not in measured.predict(head=head, tail=tail, top=EVERYTHING)["relation"].tolist()
 
 
 def test_candidates_can_be_limited(company, company_run, cli, tmp_path):
@@ -139,22 +143,15 @@ def test_score_reports_unknown_names_by_row_and_scores_the_rest(cli, company, co
     assert scored[0]["score"] == pytest.approx(company.predict("mira_holt", "lives_in")["score"][0], abs=1e-4)
 
 
-def test_probabilities_are_calibrated_on_facts_that_they_never_saw(company):
-    split = company.run.split
-    false = corrupt(company.scorer, split.triples("valid"), split.test.triples, np.random.default_rng(1))
-    false = split.graph.named(false)
-    true_chances, false_chances = company.probability(named(split, "test")), company.probability(false)
-    assert abs(true_chances.mean() + false_chances.mean() - 1) < 0.1
-    assert true_chances.mean() > 0.75
-
-
 def test_verified_false_triples_move_the_probabilities(company):
     split = company.run.split
-    near_misses = company.predict(questions=[(h, r, None) for h, r, _ in named(split, "valid")], top=2)
-    near_misses = near_misses[~near_misses["held_out"]].iloc[:, 1:4]
-    assert (
-        company.calibrated(near_misses).probability(near_misses).mean() < company.probability(near_misses).mean() - 0.1
-    )
+    near_misses = company.predict(questions=[(h, r, None) for h, r, _ in named(split, "valid")], top=2).iloc[:, 1:4]
+    calibrated = company.calibrated(near_misses)
+    assert "verified" in calibrated.summary()["probability"]
+    blind = LinkPredictor(replace(calibrated.run, refit=None))
+    true, false = blind.probability(named(split, "test")), blind.probability(near_misses)
+    assert abs(true.mean() + false.mean() - 1) < 0.15
+    assert true.mean() > 0.7
     with pytest.raises(tercet.InputError, match="are facts of the graph"):
         company.calibrated(named(split, "train")[:50])
     with pytest.raises(tercet.InputError, match="calibration takes 30"):

@@ -55,7 +55,7 @@ def test_metrics_equal_brute_force_with_ties(seed, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "_MAX_CELLS", cells)
         patch.setattr(ranking, "_CHUNK_CELLS", cells)
-        result = evaluate(Scorer(graph, model), everything, split.test.triples)
+        result = evaluate(Scorer(graph, model), everything, split.test)
         steering = Validator(split.for_training(), 0).check(model)
         reported = Validator(split.for_training(), 0, also_true=split.test.triples).check(model)
     assert_metrics(result, brute_force(score_row, split.test.triples.tolist(), true))
@@ -70,16 +70,16 @@ def test_metrics_equal_brute_force_with_ties(seed, cells):
         )
 
 
-def test_evaluate_ranks_the_scores_that_users_get(company):
-    split = company.run.split
-    assert company.run.blend is not None
+def test_evaluate_ranks_the_scores_that_users_get(measured):
+    split = measured.run.split
+    assert measured.run.blend is not None
 
     def score_row(entity, relation, backwards):
-        row = company.scores(relations=[relation], **{"tails" if backwards else "heads": [entity]})[0]
-        return dict(zip(company.entities, row.tolist(), strict=True))
+        row = measured.scores(relations=[relation], **{"tails" if backwards else "heads": [entity]})[0]
+        return dict(zip(measured.entities, row.tolist(), strict=True))
 
     true = {triple for part in PARTS for triple in named(split, part)}
-    assert_metrics(company.evaluate(), brute_force(score_row, named(split, "test"), true))
+    assert_metrics(measured.evaluate(), brute_force(score_row, named(split, "test"), true))
 
 
 def test_a_nan_score_is_an_error():
@@ -87,7 +87,7 @@ def test_a_nan_score_is_an_error():
     model = tied_model(0, graph)
     model.entities[3, 1] = torch.nan
     with pytest.raises(TercetError, match="NaN"):
-        evaluate(Scorer(graph, model), graph.triples, graph.triples)
+        evaluate(Scorer(graph, model), graph.triples, graph.facts, of_training=True)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1 << 24]))

@@ -119,7 +119,7 @@ def test_a_save_that_fails_leaves_the_folder_free(company, tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
-        with pytest.raises(tercet.TercetError, match=r"cannot write .*weights"):
+        with pytest.raises(tercet.TercetError, match=r"cannot write .*safetensors"):
             company.save(tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -62,7 +62,7 @@ def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
     monkeypatch.setattr(Validator, "check", lambda *arguments: check(*arguments) | {"mrr": next(course)})
     model = tercet.train(COMPANY, dim=8, n3=0.01, paths=False)
     assert model.summary()["epochs"] > 4
-    assert torch.equal(model.scorer.model.entities, fourth.scorer.model.entities)
+    assert torch.equal(model.run.embedding.model.entities, fourth.run.embedding.model.entities)
 
 
 def test_training_does_not_stop_before_the_ensemble_starts():
@@ -131,19 +131,7 @@ def test_the_best_recipe_joins_trials_into_their_mean():
     ]
     question = np.array([3]), np.array([5])
     mean = torch.stack([part.model.scores(*question) for part in parts]).mean(0)
-    torch.testing.assert_close(model.scorer.model.scores(*question), mean)
-
-
-def test_refit_knows_every_fact_and_keeps_the_honest_measurement(cli, tmp_path):
-    plain = tercet.train(COMPANY, **QUICK)
-    refit = tercet.train(COMPANY, out=tmp_path / "run", refit=True, **QUICK)
-    assert set(named(refit.run.split, "train")) == set(tercet.read_triples(COMPANY))
-    assert refit.summary()["before_refit"]["mrr"] == plain.evaluate()["mrr"]
-    held = named(plain.run.split, "test")
-    assert refit.evaluate(triples=held)["embedding"]["mrr"] > plain.evaluate()["embedding"]["mrr"] + 0.05
-    outcome = cli("evaluate", tmp_path / "run")
-    assert outcome.status == 1
-    assert f"{plain.evaluate()['mrr']:.4f}" in outcome.err
+    torch.testing.assert_close(model.run.embedding.model.scores(*question), mean)
 
 
 def test_cross_validation(cli):

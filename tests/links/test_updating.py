@@ -67,4 +67,4 @@ def test_a_new_fact_does_not_give_a_held_out_one_away(mirror):
     head, _, tail = test[0]
     updated = model.update(test[:1])
     assert set(named(updated.run.split, "test")) == {fact for fact in test if set(fact[::2]) != {head, tail}}
-    assert len(updated.run.graph.triples) == len(model.run.graph.triples) + 2
+    assert len(updated.run.split.graph.triples) == len(model.run.split.graph.triples) + 2

@@ -11,7 +11,7 @@ COMPANY = Path(__file__).parents[2] / "examples" / "company.tsv"
 
 @pytest.fixture(scope="session")
 def company():
-    return tercet.train(COMPANY, dim=32, epochs=15, device="cpu")
+    return tercet.train(COMPANY, dim=32, epochs=15, device="cpu", refit=False)
 
 
 @pytest.fixture(scope="session")

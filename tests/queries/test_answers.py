@@ -4,8 +4,11 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+
+import tercet
 
 SPEAKERS = "SELECT ?x WHERE { ?x <speaks> ?language . <norvale> <has_language> ?language }"
 COLLEAGUES = "SELECT ?x { <gus_okafor> <leads> ?team . ?x <member_of> ?team . ?x <skilled_in> ?skill }"
@@ -56,6 +59,7 @@ def test_top_limit_and_only(company):
 
 
 def test_a_negation_rules_out_by_known_facts_and_discounts_by_predicted_ones(company):
+    company = tercet.LinkPredictor(replace(company.run, calibration=None))  # so that one hop is scored as a step is
     skilled, speaks = "?x <skilled_in> <rust>", "?x <speaks> <norvish>"
     positive, negated, both = (
         company.query(f"SELECT ?x {{ {group} }}", top=1000).set_index("answer")

@@ -70,10 +70,7 @@ def export(
         relations: Write the relations' embeddings in place of the entities'.
     """
     from tercet.io.writing.embeddings import embedding_format
-    from tercet.runs.protection import protect
 
     embedding_format(out, format)  # refuses a bad name before the run is loaded
-    model = tercet.load(run)
-    protect(out, trained_on=model.run.record.get("inputs") or ())
-    model.export(out, format=format, relations=relations)
+    tercet.load(run).export(out, format=format, relations=relations)
     note(f"wrote {out}")

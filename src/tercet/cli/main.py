@@ -16,8 +16,9 @@ from tercet.messages import note
 # Command: (module under tercet.cli, summary). The function has the command's last word as its name.
 COMMANDS = {
     "train": ("training", "learn from a file of facts and save a run"),
-    "evaluate": ("links", "rank held-out facts or multi-hop queries"),
+    "evaluate": ("evaluation", "rank held-out facts or multi-hop queries"),
     "predict": ("links", "complete a fact of which two parts are given"),
+    "discover": ("links", "list the likeliest missing facts of the whole graph"),
     "query": ("queries", "answer a multi-hop question, written in SPARQL"),
     "score": ("links", "give the score and probability of each triple in a file"),
     "explain": ("links", "show the chains of known facts that support a triple"),

@@ -64,9 +64,6 @@ def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None
     from tercet.io.writing.results import dump_frame, records, write_frame
 
     if out is not None:
-        from tercet.runs.protection import protect
-
-        protect(out)
         write_frame(frame, out, None if format == "table" else format)
         note(f"wrote {len(frame):,} {'row' if len(frame) == 1 else 'rows'} to {out}")
     elif format == "table":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from tyro.conf import arg
 
 from tercet.cli.output import Format, output_format, show_frame
+from tercet.messages import note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,15 +29,19 @@ class Output:
         from tercet.runs.protection import protect
 
         output_format(self.format, self.json, self.out)
-        protect(self.out, *inputs, trained_on=model.run.record.get("inputs") or ())
+        protect(self.out, *inputs, trained_on=model.run.record["inputs"])
 
     def show(self, frame: "pd.DataFrame") -> None:
-        format = output_format(self.format, self.json, self.out)
+        format, meaning = output_format(self.format, self.json, self.out), frame.attrs.get("probability")
         if format == "table" and self.out is None:  # people read labels; programs get names and labels
             labelled = [column for column in frame if f"{column}_label" in frame]
             frame = frame.assign(**{column: frame[f"{column}_label"].fillna(frame[column]) for column in labelled})
             frame = frame.drop(columns=[f"{column}_label" for column in labelled])
         show_frame(frame, format, self.out)
+        if meaning:
+            note(meaning)
+        elif "probability" in frame:
+            note("the graph is too small to calibrate, so there are no probabilities")
 
 
 Printed = Annotated[Output, arg(name="")]

@@ -1,6 +1,6 @@
 """The commands that train link predictors: train, cross-validate and update."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +8,11 @@ from tyro.conf import Positional, arg
 
 import tercet
 from tercet.cli.data import Data
-from tercet.cli.links import Reading, print_metrics
-from tercet.cli.output import print_json, print_text
+from tercet.cli.evaluation import print_comparison
+from tercet.cli.links import Reading
+from tercet.cli.output import print_json, print_table, print_text
+from tercet.errors import InputError
+from tercet.links.figures import BEFORE_REFIT, metric_rows, named_rows
 from tercet.links.options import TrainOptions
 from tercet.messages import note
 
@@ -18,6 +21,7 @@ def train(
     data: Data,
     out: Path,
     options: Annotated[TrainOptions, arg(name="")],
+    no_refit: bool = False,
     resume: bool = False,
     json: bool = False,
 ) -> None:
@@ -26,9 +30,13 @@ def train(
     Args:
         data: One or more files of facts, a folder with train, valid and test files, or a data set's name.
         out: A new or empty folder for the run.
+        no_refit: Deliver the model that never saw the holdouts.
         resume: Continue the run in that folder from its last checkpoint.
         json: Print one JSON object.
     """
+    if no_refit and options.refit:
+        raise InputError("--no-refit contradicts --refit: give one of them")
+    options = replace(options, refit=False) if no_refit else options
     summary = tercet.train(data, out=out, resume=resume, progress=True, **asdict(options)).summary()
     if json:
         print_json({"run": str(out), **summary})
@@ -36,10 +44,13 @@ def train(
     if validation := summary.get("validation"):
         among = f" among {validation['candidates']:,} entities"
         rows = {"last iterate": validation["last_iterate"], "ensemble": validation["ensemble"]}
-        print_metrics(rows, f"The embedding alone, on {validation['triples']:,} validation facts{among}")
+        print_table(named_rows(rows), f"The embedding alone, on {validation['triples']:,} validation facts{among}")
     if before := summary.get("before_refit"):
-        rows = {"last iterate": before["last_iterate"], "ensemble": before["embedding"], "delivered": before}
-        print_metrics(rows, f"Before the refit, on {before['triples']:,} {before['split']} facts")
+        print_table(metric_rows(before), f"\nBefore the refit, on {before['triples']:,} {before['split']} facts")
+    if measured := before or summary.get("evaluation"):
+        print_comparison(measured)
+        if summary["holdouts_learned"]:
+            print_text(BEFORE_REFIT)
     note(f"saved {out}")
 
 
@@ -57,8 +68,10 @@ def cross_validate(
     if json:
         print_json(result)
         return
-    rows = {"last iterate": result["last_iterate"], "ensemble": result["embedding"], "delivered": result}
-    print_metrics(rows | {"its standard deviation": result["standard_deviation"]}, f"Mean of {folds} folds")
+    rows = {"last iterate": result["last_iterate"], "ensemble": result["embedding"], "model": result}
+    rows["its standard deviation"] = result["standard_deviation"]
+    rows |= {name.replace("_", " "): row for name, row in result["baselines"].items()}
+    print_table(named_rows(rows), f"Mean of {folds} folds")
 
 
 def update(

@@ -64,6 +64,12 @@ def split_folds(split: Split, rule: HoldoutRule, count: int) -> Iterator[Split]:
         yield hold_out(Split(graph.with_facts(graph.facts[fold_of != fold]), test=graph.facts[fold_of == fold]), rule)
 
 
+def draw_folds(graph: Graph, share: float, count: int, seed: int) -> tuple[list[np.ndarray], list[float]]:
+    """Masks of so many disjoint draws of the facts, and the share that each stands for."""
+    drawn = priorities(graph, mirror_families(graph), seed, "folds")
+    return _at_random(graph, drawn, np.ones(len(drawn), bool), int(share * len(drawn)), count)
+
+
 def deal_folds(priorities: np.ndarray, count: int) -> np.ndarray:
     """The fold of each fact. Facts of one priority share a fold."""
     groups = np.unique(priorities, return_inverse=True)[1]
@@ -74,7 +80,9 @@ def deal_folds(priorities: np.ndarray, count: int) -> np.ndarray:
 
 def pooled(split: Split, parts: Sequence[str] = ("valid", "test")) -> Graph:
     """The graph with the facts of these parts too."""
-    return split.graph.with_facts(Facts.joined(split.graph.facts, *map(split.part, parts)).distinct())
+    return split.graph.with_facts(
+        Facts.joined(split.graph.facts, *map(split.part, parts)).distinct(split.graph.undirected)
+    )
 
 
 def with_mirrors_lent(split: TrainingSplit) -> TrainingSplit:
@@ -106,10 +114,10 @@ def given_away(held: np.ndarray, new: np.ndarray, families: np.ndarray) -> np.nd
     return occur_in(by_family(held), by_family(new[:, ::-1]))
 
 
-def priorities(graph: Graph, families: np.ndarray, seed: int) -> np.ndarray:
+def priorities(graph: Graph, families: np.ndarray, seed: int, purpose: str = "holdout") -> np.ndarray:
     """A random number below 2⁶³ for each fact, the same for its mirror image. The lowest are drawn first."""
     heads, relations, tails = graph.facts.triples.T
-    rng = stream(seed, "holdout")
+    rng = stream(seed, purpose)
     of_entity = rng.integers(_NEVER, size=len(graph.entities), dtype=np.uint64) | 1
     of_family = rng.integers(_NEVER, size=len(families), dtype=np.uint64) | 1
     products = of_entity[heads]  # odd numbers, so that their products, which wrap around, stay evenly spread

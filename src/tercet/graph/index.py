@@ -13,6 +13,7 @@ Ids = Any  # an id, or an array or tensor of them
 
 # A table of every (head, relation) is far quicker than searching, so it is built wherever it is small beside the facts.
 _MAX_DIRECT_KEYS, _DIRECT_KEYS_PER_FACT = 1 << 24, 4
+_REMEMBERED_COUNTS = 1 << 21
 
 
 def reverse(relations: Ids) -> Ids:
@@ -43,6 +44,13 @@ def turned(directed: np.ndarray) -> np.ndarray:
     return np.stack([directed[:, 2], reverse(directed[:, 1]), directed[:, 0]], axis=1)
 
 
+def as_triples(directed: np.ndarray) -> np.ndarray:
+    """(n, 3) directed facts -> the triples of the graph that they state."""
+    triples = np.where(is_backwards(directed[:, 1:2]), directed[:, ::-1], directed)
+    triples[:, 1] = base_relation(triples[:, 1])
+    return triples
+
+
 def both_directions(triples: np.ndarray) -> np.ndarray:
     """(n, 3) triples of the graph -> (2n, 3) directed facts: all forwards, then all backwards."""
     directed = forwards(triples)
@@ -62,6 +70,7 @@ class FactIndex:
         codes.sort()
         self._codes = codes[run_starts(codes)]
         self.tails = (self._codes & ((1 << self._tail_bits) - 1)).astype(np.int32)
+        self._recent_roles: dict[int, np.ndarray] = {}
 
     @staticmethod
     def of(graph: Graph, triples: np.ndarray | None = None) -> "FactIndex":
@@ -102,9 +111,14 @@ class FactIndex:
         return np.diff(self.head_starts)
 
     def role_counts(self, relation: int) -> np.ndarray:
-        """(entities,): how often each entity is the tail of a directed relation."""
-        starts, tails = self._tails_by_relation
-        return np.bincount(tails[starts[relation] : starts[relation + 1]], minlength=self.entities)
+        """(entities,), not to be changed: how often each entity is the tail of a directed relation."""
+        # Blocks of questions come in order of relation, so the latest few counts are asked for again and again.
+        if (counts := self._recent_roles.get(relation)) is None:
+            starts, tails = self._tails_by_relation
+            counts = np.bincount(tails[starts[relation] : starts[relation + 1]], minlength=self.entities)
+            full = len(self._recent_roles) >= max(4, _REMEMBERED_COUNTS // self.entities)
+            self._recent_roles = ({} if full else self._recent_roles) | {relation: counts}
+        return counts
 
     @cached_property
     def _tails_by_relation(self) -> tuple[np.ndarray, np.ndarray]:

@@ -11,8 +11,8 @@ _SAMPLE_PER_RELATION = 2000
 _MAX_MATCHES = 20_000_000
 
 
-def find_mirrors(triples: np.ndarray, entities: int) -> list[tuple[int, int, float]]:
-    """(r, m, share) wherever at least MIRROR_SHARE of the facts (h, r, t) come with (t, m, h).
+def find_mirrors(triples: np.ndarray, entities: int, least_share: float = MIRROR_SHARE) -> list[tuple[int, int, float]]:
+    """(r, m, share) wherever at least that share of the facts (h, r, t) come with (t, m, h).
 
     m is r itself for a symmetric relation. A large relation is judged by a seeded sample of its facts.
     """
@@ -41,7 +41,7 @@ def find_mirrors(triples: np.ndarray, entities: int) -> list[tuple[int, int, flo
     keys, counts = np.unique(keys, return_counts=True)
     relation, mirror = np.divmod(keys, max(len(sizes), 1))
     share = counts / np.bincount(sample[:, 1], minlength=len(sizes))[relation]
-    kept = np.flatnonzero((share >= MIRROR_SHARE) & (counts >= _FEWEST_MIRRORED))
+    kept = np.flatnonzero((share >= least_share) & (counts >= _FEWEST_MIRRORED))
     kept = kept[np.argsort(-sizes[relation[kept]], kind="stable")]
     return [(int(relation[at]), int(mirror[at]), float(share[at])) for at in kept]
 

@@ -14,7 +14,7 @@ PARTS = ("train", "valid", "test")
 class Holdout:
     """How tercet held facts out of the training file itself."""
 
-    by: Literal["seed", "time"]
+    by: Literal["seed", "time", "user"]
     parts: tuple[str, ...]
     """Of "valid" and "test"; the user supplied any other."""
     valid_share: float

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import forwards, reverse
-from tercet.links.lookup import BLANK
-from tercet.links.ranking import require_finite
+from tercet.graph.index import directed_id, forwards, reverse
+from tercet.links.lookup import BLANK, HEAD, RELATION, TAIL
+from tercet.links.ranking import relation_runs, require_finite
+from tercet.links.scoring.calibration import Calibration, ranks_answers
+from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
 
-HEAD, RELATION, TAIL = range(3)
+# A probability takes a row of scores from the answer's side, so only a shortlist by score gets one.
+_SHORTLIST_FACTOR, _SHORTLIST_EXTRA, _SHORTLIST_SCORES = 1.5, 10, 1 << 17
+_ANSWERS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -23,37 +28,68 @@ class Limits:
     allowed: dict[int, np.ndarray]  # for the parts that are limited, a mask over their ids
 
 
-def complete(scorer: Scorer, questions: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For (n, 3) ids with one BLANK each: each answer's question number, triple and score, best first."""
+class Completions(NamedTuple):
+    questions: np.ndarray
+    triples: np.ndarray
+    scores: np.ndarray
+    probabilities: np.ndarray
+
+
+def complete(scorer: Scorer, calibration: Calibration | None, questions: np.ndarray, limits: Limits) -> Completions:
+    """For (n, 3) ids with one BLANK each: the answers to each in turn, the likeliest first."""
+    by_probability = ranks_answers(calibration)
+    count = limits.top
+    if by_probability:
+        count = max(round(_SHORTLIST_FACTOR * count) + _SHORTLIST_EXTRA, cheap_shortlist(scorer.known.entities))
+    size, parts = max(1, _ANSWERS_AT_ONCE // min(count, scorer.known.entities)), []
+    for start in range(0, max(1, len(questions)), size):
+        asked, triples, scores = _best_scores(scorer, questions[start : start + size], count, limits)
+        chances = probabilities(scorer, calibration, triples)
+        merit = np.nan_to_num(chances, nan=-1) if by_probability else scores
+        order = np.lexsort((triples.sum(1), -scores, -merit, asked))
+        order = order[np.arange(len(order)) - np.searchsorted(asked[order], asked[order]) < limits.top]
+        parts.append((asked[order] + start, triples[order], scores[order], chances[order]))
+    return Completions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def cheap_shortlist(entities: int) -> int:
+    """So many answers to a question get a probability however few are asked for: on a small graph, all."""
+    return _SHORTLIST_SCORES // entities
+
+
+def _best_scores(
+    scorer: Scorer, questions: np.ndarray, count: int, limits: Limits
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """So many answers to each question: their question's number, triple and score."""
     found = [(np.empty(0, np.int64), np.empty((0, 3), np.int64), np.empty(0, np.float32))]
     for part in (HEAD, RELATION, TAIL):
         numbers = np.flatnonzero(questions[:, part] == BLANK)
         source = _relation_scores if part == RELATION else _entity_scores
-        for rows, scores in source(scorer, questions[numbers], part, limits) if len(numbers) else ():
+        for rows, scores in source(scorer, questions[numbers], part, limits):
             if part in limits.allowed:
                 scores[:, torch.from_numpy(~limits.allowed[part])] = -torch.inf
-            values, answers = (best.cpu().numpy() for best in scores.topk(min(limits.top, scores.shape[1])))
+            values, answers = (best.cpu().numpy() for best in scores.topk(min(count, scores.shape[1])))
             usable = values > -np.inf
             asked = numbers[rows][usable.nonzero()[0]]
             triples = questions[asked]
             triples[:, part] = answers[usable]
             found.append((asked, triples, values[usable]))
     asked, triples, values = map(np.concatenate, zip(*found, strict=True))
-    order = np.lexsort((triples.sum(1), -values, asked))
-    return asked[order], triples[order], values[order]
+    return asked, triples, values
 
 
 def _entity_scores(
     scorer: Scorer, questions: np.ndarray, part: int, limits: Limits
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    given, relations = questions[:, 2 - part], 2 * questions[:, RELATION] + (part == HEAD)
+    given = questions[:, TAIL if part == HEAD else HEAD]
+    relations = scorer.asked_as(directed_id(questions[:, RELATION], backwards=part == HEAD))
     for rows, scores, _ in scorer.blocks(given, relations):
         if not limits.include_known:
             asked, known = scorer.known.answers(given[rows], relations[rows])
             scores[torch.from_numpy(asked), torch.from_numpy(known).long()] = -torch.inf
-        for relation in np.unique(relations[rows]) if limits.seen_in_role else ():
-            unseen = np.outer(relations[rows] == relation, scorer.known.role_counts(relation) == 0)
-            scores[torch.from_numpy(unseen)] = -torch.inf
+        if limits.seen_in_role:
+            for relation, run in relation_runs(relations[rows]):
+                scores[run, torch.from_numpy(scorer.known.role_counts(relation) == 0)] = -torch.inf
         yield rows, scores
 
 
@@ -63,7 +99,7 @@ def _relation_scores(
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     """The embedding's mean score of the two directions. The blend's scores do not compare across relations."""
     model, known = scorer.model, scorer.known
-    relations = np.arange(known.directed_relations // 2)
+    relations = np.arange(len(scorer.graph.relations))
     for row, (head, _, tail) in enumerate(questions.tolist()):
         triples = np.stack([np.full_like(relations, head), relations, np.full_like(relations, tail)], axis=1)
         heads, directed, tails = forwards(triples).T
@@ -73,5 +109,7 @@ def _relation_scores(
         left_out = known.contains(heads, directed, tails) & (not limits.include_known)
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
+        if scorer.roles is not None:
+            left_out |= ~scorer.roles.admit(triples)
         scores[torch.from_numpy(left_out)] = -torch.inf
         yield np.array([row]), scores[None]

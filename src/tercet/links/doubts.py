@@ -1,32 +1,38 @@
 """Judging known facts by models that never saw them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tercet.graph.graph import Facts
+from tercet.graph.holdouts import deal_folds, priorities
+from tercet.graph.mirrors import mirror_families
 from tercet.graph.split import TrainingSplit
 from tercet.links.embedding.trained import Job
 from tercet.links.run import Run
-from tercet.links.scoring.calibration import plausibility
-from tercet.links.scoring.scorer import Scorer
+from tercet.links.scoring.probabilities import probabilities
+from tercet.links.scoring.shares import measure
+
+_WIDTH = 4096  # entities scored for each fact besides its candidates, so that the time grows only with the facts
 
 
-def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each training fact's score, low for a doubtful one, and its probability (NaN if the run has no calibration).
+def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The known triples, each one's score, low for a doubtful one, and its probability if it were not in the data.
 
-    An embedding remembers what it was trained on, so each fold is judged by a new one, trained on the other folds. The
-    score is the mean of the tail's and the head's log share among the candidates that are not known answers.
+    An embedding remembers what it was trained on, so each fold is judged by a new one, trained on the other folds. A
+    fact shares its fold with its mirror image, which would vouch for it. The score is the mean of the tail's and the
+    head's log share among the candidates that are not known answers.
     """
-    facts, settings = run.graph.triples, run.embedding.members[0].repeated()
-    fold_of = np.random.default_rng([settings.seed, 8]).permutation(len(facts)) % folds
-    scores, probabilities = np.full((2, len(facts)), np.nan)
+    graph = run.graph.with_facts(Facts(run.graph.facts.triples).distinct(run.graph.undirected))
+    triples, settings = graph.facts.triples, run.embedding.members[0].repeated()
+    fold_of = deal_folds(priorities(graph, mirror_families(graph), settings.seed, "doubts"), folds)
+    scores, chances = np.empty((2, len(triples)))
     for fold in range(folds):
         judged = fold_of == fold
-        graph = run.graph.with_facts(Facts(facts[~judged]))
-        scorer = Scorer(
-            graph, job.train(f"fold {fold + 1} of {folds}", TrainingSplit(graph), settings).model, run.rules, run.blend
-        )
-        measured = plausibility(scorer, facts[judged])
-        scores[judged] = measured.log_share_of_new.mean(0)
-        if run.calibration is not None:
-            probabilities[judged] = run.calibration.probability(measured, facts[judged])
-    return scores, probabilities
+        others = graph.with_facts(graph.facts[~judged])
+        model = job.train(f"fold {fold + 1} of {folds}", TrainingSplit(others), settings).model
+        scorer = replace(run.scorer, graph=others, model=model)
+        measured = measure(scorer, triples[judged], _WIDTH)
+        scores[judged] = measured["log_share_of_new"].mean(0)
+        chances[judged] = probabilities(scorer, run.measured_calibration, triples[judged], measured)
+    return triples, scores, chances

@@ -1,92 +1,111 @@
 """Users' names as a graph's ids, and ids as named rows."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.arrays import distinct_rows
 from tercet.graph.graph import Graph
-from tercet.graph.index import forwards, index_near
+from tercet.graph.index import directed_id
 from tercet.graph.names import Names
-from tercet.io.options import FileOptions
+from tercet.graph.roles import Roles
 
 if TYPE_CHECKING:
     from tercet.io.facts.triples import Rows
 
 PARTS = ("head", "relation", "tail")
+HEAD, RELATION, TAIL = range(3)
 BLANK = -1
 
 
 class Lookup:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, roles: Roles | None = None) -> None:
+        self.graph, self._roles = graph, roles
         self.entities = Names(graph.entities, graph.labels, "entity")
         self.relations = Names(graph.relations, graph.labels, "relation")
         self._by_part = self.entities, self.relations, self.entities
 
-    def triple(self, *names: str | None) -> list[int]:
-        """The ids of (head, relation, tail), with BLANK for None."""
-        return [BLANK if name is None else kind.id(name) for kind, name in zip(self._by_part, names, strict=True)]
+    def triple(self, head: str | None, relation: str | None, tail: str | None) -> list[int]:
+        """The ids, with BLANK for None."""
+        asked = BLANK if relation is None else self.relations.id(relation)
+        ends = [
+            BLANK if name is None else self.entity(name, part, asked) for name, part in ((head, HEAD), (tail, TAIL))
+        ]
+        return [ends[0], asked, ends[1]]
 
-    def triples(self, source: Any, blanks: bool = False, **reading: Any) -> np.ndarray:
-        """(n, 3) ids of every row of a file, DataFrame or list. An unknown name is refused with its line."""
-        from tercet.io.facts.triples import read_rows
-        from tercet.io.tables.table import is_path
-
-        rows = read_rows(source, FileOptions(**reading), self.graph, blanks)
-        ids, problems = self.resolve(rows, explained=1)
-        for row, problem in problems.items():
-            raise InputError(problem, source if is_path(source) else None, rows.lines[row])
-        return ids
+    def entity(self, name: str, part: int, relation: int = BLANK) -> int:
+        """Where that end of the relation takes one kind, `50` will do for `user:50`."""
+        return self.entities.id(self._with_kind(name, part, relation))
 
     def resolve(self, rows: "Rows", explained: int) -> tuple[np.ndarray, dict[int, str]]:
         """The rows' ids, and the problem with each row that has an unknown name. So many get the nearest spellings."""
-        ids, problems = np.zeros((len(rows.lines), 3), np.int64), {}
+        ids, problems = np.full((len(rows.lines), 3), BLANK, np.int64), dict[int, str]()
         for row, names in enumerate(zip(rows.heads, rows.relations, rows.tails, strict=True)):
-            for part, (kind, name) in enumerate(zip(self._by_part, names, strict=True)):
-                if (found := BLANK if name is None else kind.find(name)) is not None:
-                    ids[row, part] = found
+            for part in (RELATION, HEAD, TAIL):
+                if (name := names[part]) is None:
                     continue
-                problems[row] = f"unknown {kind.kind} {name!r}"
-                try:
-                    if len(problems) <= explained:
-                        kind.id(name)
-                except InputError as error:
-                    problems[row] = error.cause
-                break
+                if part != RELATION:
+                    name = self._with_kind(name, part, ids[row, RELATION])
+                if (found := self._by_part[part].find(name)) is None:
+                    problems[row] = self._problem(part, name, len(problems) < explained)
+                    break
+                ids[row, part] = found
         return ids, problems
 
-    def false_triples(self, source: Any, valid: np.ndarray, encoding: str | None = None) -> np.ndarray:
-        """Distinct triples that the user says are false. One that the graph holds true is refused."""
-        graph, triples = self.graph, distinct_rows(self.triples(source, encoding=encoding))
-        clashes = triples[index_near(graph, triples[:, 0], graph.triples, valid).contains(*forwards(triples).T)]
-        if len(clashes):
-            example = tuple(column[0] for column in self.columns(clashes[:1]).values())[:3]
-            raise InputError(f"{len(clashes):,} of the false triples are facts of the graph, such as {example}")
-        return triples
-
     def columns(self, triples: np.ndarray) -> dict[str, list[str]]:
-        """head, relation and tail by name, then a label column for each kind that has labels."""
-        parts = list(zip(PARTS, self._by_part, triples.T.tolist(), strict=True))
-        named = {part: [kind.names[at] for at in ids] for part, kind, ids in parts}
-        if not self.graph.labels:
-            return named
-        return named | {f"{part}_label": [kind.label(at) for at in ids] for part, kind, ids in parts}
+        """head, relation and tail by name."""
+        parts = zip(PARTS, self._by_part, triples.T.tolist(), strict=True)
+        return {part: [names.names[at] for at in ids] for part, names, ids in parts}
 
-    def allowed(self, parts: set[int], candidates: Iterable[str] | None, type: str | None) -> dict[int, np.ndarray]:
-        """For each part (0, 1 or 2) that is limited, a mask of the ids that are both candidates and of the type."""
-        lists = [] if candidates is None else [[candidates] if isinstance(candidates, str) else list(candidates)]
+    def label_columns(self, triples: np.ndarray) -> dict[str, list[str]]:
+        """The same by label, if the graph has any."""
+        if not self.graph.labels:
+            return {}
+        parts = zip(PARTS, self._by_part, triples.T.tolist(), strict=True)
+        return {f"{part}_label": [names.label(at) for at in ids] for part, names, ids in parts}
+
+    def allowed(self, part: int, candidates: Iterable[str] | None, type: str | None) -> np.ndarray:
+        """A mask of the ids that are both among the candidates and of the type. A kind serves as a type."""
+        allowed = np.ones(len(self._by_part[part]), bool)
+        if candidates is not None:
+            names = [candidates] if isinstance(candidates, str) else list(candidates)
+            if part != RELATION and self._roles is not None:
+                names = [self._with_kind(name, part, BLANK) for name in names]
+            allowed &= np.isin(np.arange(len(allowed)), self._by_part[part].ids(names))
         if type is not None:
-            if not self.graph.types:
-                raise InputError("the graph has no types: train with --labels, or from RDF that has rdf:type")
-            if 1 in parts:
+            if part == RELATION:
                 raise InputError("a type limits entities, and the question asks for a relation")
-            types = Names(list(self.graph.types), self.graph.labels, "type")
-            lists.append(self.graph.types[types.names[types.id(type)]])
-        kinds = {part: self._by_part[part] for part in parts if lists}
-        return {
-            part: np.all([np.isin(np.arange(len(kind)), kind.ids(names)) for names in lists], axis=0)
-            for part, kind in kinds.items()
-        }
+            allowed &= self._of_type(type)
+        return allowed
+
+    def _of_type(self, type: str) -> np.ndarray:
+        graph = self.graph
+        kinds = [] if graph.kinds is None else [kind for kind in graph.kinds.names if kind not in graph.types]
+        if not graph.types and not kinds:
+            raise InputError("the graph has no types: train with --labels, or from RDF that has rdf:type")
+        types = Names([*graph.types, *kinds], graph.labels, "type")
+        name = types.names[types.id(type)]
+        if graph.kinds is not None and name in kinds:
+            return graph.kinds.of_entity == graph.kinds.names.index(name)
+        return np.isin(np.arange(len(self.entities)), self.entities.ids(graph.types[name]))
+
+    def _with_kind(self, name: str, part: int, relation: int) -> str:
+        if self._roles is None or self.entities.matches(name):
+            return name
+        relations = np.arange(len(self.relations)) if relation == BLANK else np.array([relation])
+        fitting = np.flatnonzero(self._roles.fits[directed_id(relations, backwards=part == HEAD)].any(0))
+        spellings = [f"{self._roles.kinds.names[kind]}:{name}" for kind in fitting]
+        found = [spelling for spelling in spellings if self.entities.matches(spelling)]
+        if len(found) > 1:
+            raise InputError(f"{name!r} may be {' or '.join(map(repr, found))}: write it with its kind")
+        return found[0] if found else name
+
+    def _problem(self, part: int, name: str, explained: bool) -> str:
+        """Finding the nearest spellings takes a pass over all names."""
+        try:
+            if explained:
+                self._by_part[part].id(name)
+        except InputError as error:
+            return error.cause
+        return f"unknown {self._by_part[part].kind} {name!r}"

@@ -13,6 +13,7 @@ Schedule = Literal["polynomial", "uniform", "exponential", "triggered", "none"]
 Optimizer = Literal["adagrad", "adam"]
 
 _REALS_PER_NUMBER = {"complex": 2, "qmult": 4}
+_BEST_EVIDENCE_EFFORT = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +40,9 @@ class TrainOptions(ReadOptions):
     """The most facts in each holdout."""
     holdout_relations: tuple[str, ...] | None = None
     """Hold out facts of these relations only."""
-    refit: bool = False
-    """After measuring on the holdouts, train again on all facts with the chosen settings."""
+    refit: bool | None = None
+    """Train the delivered model afresh on all facts, those of the data's own splits too. Unset, it takes a short
+    course on the facts that tercet itself held out."""
 
     strategy: Strategy | None = None
     """1vsall: softmax over all entities. sampled: over a sample. kvsall: binary cross-entropy of each (head, relation)
@@ -64,8 +66,10 @@ class TrainOptions(ReadOptions):
     paths: bool = True
     """Whether the default and best recipes mine rules and blend them with the embedding's score."""
 
+    missing: float = bounded(0.1, above=0, below=1)
+    """The share of the true facts that is assumed to be absent from the data. Probabilities depend on it."""
     false_facts: str | None = None
-    """A file of triples verified to be false, to calibrate probabilities against in place of corrupted facts."""
+    """A file of triples verified to be false. A probability then tells facts from triples like those."""
 
     ensemble: Schedule | None = None
     """How the parameter ensemble weighs its snapshots. none delivers the last iterate."""
@@ -86,6 +90,11 @@ class TrainOptions(ReadOptions):
         if self.relation_weight and (self.strategy or ("kvsall" if self.recipe == "paper" else None)) == "kvsall":
             raise InputError("relation_weight needs a strategy that trains on single facts, and kvsall does not")
 
+    @property
+    def evidence_effort(self) -> float:
+        """Multiplies the work on rules, the blend and the probabilities."""
+        return self.effort * (_BEST_EVIDENCE_EFFORT if self.recipe == "best" else 1)
+
     def refuse_idle(self, *, folds: bool = False) -> None:
         """Refuse an option that the others leave without effect. For a new training: a saved run keeps its options."""
         paper = self.recipe == "paper"
@@ -102,6 +111,8 @@ class TrainOptions(ReadOptions):
             self.refuse("trigger", because="it needs the triggered ensemble")
         if self.ensemble == "none" and self.ensemble_start:
             self.refuse("ensemble_start", because="the ensemble is none")
+        if self.false_facts is not None:
+            self.refuse("missing", because="the probabilities follow the verified false triples")
         if self.holdout == 0:
             self.refuse("holdout_limit", because="holdout is 0")
         if self.holdout == 0 and not folds:

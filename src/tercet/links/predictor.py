@@ -1,5 +1,9 @@
-"""A trained link predictor, as users meet it: everything by name."""
+"""A trained link predictor, as users meet it: everything by name.
 
+pandas and the readers take long to import, so each method imports what it needs of them.
+"""
+
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,69 +13,83 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.graph.arrays import distinct_rows
-from tercet.graph.holdouts import with_mirrors_lent
-from tercet.graph.index import FactIndex, forwards
-from tercet.io.options import FileOptions
-from tercet.links import completion, doubts
-from tercet.links.embedding.progress import Progress
+from tercet.graph.index import FactIndex, directed_id
+from tercet.graph.split import PARTS
+from tercet.io.options import FileOptions, TableOptions
+from tercet.links import completion, discovery, doubts
 from tercet.links.embedding.trained import Job
-from tercet.links.evidence import explanation
-from tercet.links.lookup import BLANK, Lookup
-from tercet.links.run import SPLITS, Run, read_run, write_run
-from tercet.links.scoring import calibration, evaluation
+from tercet.links.evidence.catalogue import rule_count
+from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
+from tercet.links.run import Run
+from tercet.links.scoring.calibration import Calibration
+from tercet.links.scoring.calibration_fitting import FEWEST_EXAMPLES, calibrate_against
+from tercet.links.scoring.exercises import validation_exercise
+from tercet.links.scoring.probabilities import probabilities
+from tercet.links.scoring.shares import measure
 from tercet.links.shards import ALONE, Shards
-from tercet.runs.folder import PathLike, claim_run, open_run
+from tercet.links.storage import read_run, write_run
+from tercet.paths import PathLike
+from tercet.progress import Progress
+from tercet.public import ReadOnlyList, public
+from tercet.runs.folder import claim_run, open_run
+from tercet.runs.protection import fingerprints, protect
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_EXPLAINED_PROBLEMS = 20
+_NO_CHAIN = "no chain of known facts: only the embedding and the counts of facts suggest it"
 
 
+@public
 def load(run: PathLike, device: str | None = None) -> "LinkPredictor":
     """Open a run folder, whichever device it was trained on."""
     return LinkPredictor(read_run(open_run(run, "links"), choose_device(device)))
 
 
+@public
 class LinkPredictor:
-    """A fact is known if the model was trained on it. Validation and test facts are held out, and never evidence.
+    """A fact is known if the delivered model has learned it. Figures come from the model that never saw the holdouts.
 
-    Wherever triples are asked for, a path, a DataFrame or a list will do; `reading` is `columns` and `encoding`.
+    Wherever triples are asked for, a path, a DataFrame or a list will do. It is read as the run's own data was, unless
+    `reading`, the fields of `FileOptions`, says otherwise. With `progress`, how it was read goes to standard error.
     """
 
     def __init__(self, run: Run) -> None:
-        self.run, self.scorer, self.lookup = run, run.scorer(), Lookup(run.graph)
+        self.run, self.scorer = run, run.scorer
+        self.lookup = Lookup(run.graph, self.scorer.roles)
 
     def __repr__(self) -> str:
         graph, model = self.run.graph, self.scorer.model
         sizes = (
-            f"{len(graph.entities):,} entities, {len(graph.relations):,} relations, {len(graph.triples):,} known facts"
+            f"{len(graph.entities):,} entities, {len(graph.relations):,} relations, {len(graph.facts):,} known facts"
         )
         return f"<LinkPredictor: {type(model).__name__} of width {model.entities.shape[1]}, {sizes}>"
 
-    @property
+    @cached_property
     def entities(self) -> list[str]:
-        return self.run.graph.entities
+        return ReadOnlyList(self.run.graph.entities)
 
-    @property
+    @cached_property
     def relations(self) -> list[str]:
-        return self.run.graph.relations
+        return ReadOnlyList(self.run.graph.relations)
 
     def summary(self) -> dict[str, Any]:
         """What was read, chosen and measured in training, as JSON values."""
-        members = self.run.embedding.members
-        return {
-            "model": members[0].settings.model,
+        run, first = self.run, self.run.embedding.members[0]
+        summary = {
+            "model": first.settings.model,
             "dim": self.scorer.model.entities.shape[1],
-            "epochs": len(members[0].history),
-            "settings": vars(members[0].settings),
-            "rules": len(self.run.rules or ()),
-            "blended": self.run.blend is not None,
-            "calibrated": self.run.calibration is not None,
-            **self.run.record,
-            "history": members[0].history,
+            "epochs": len(first.history),
+            "settings": vars(first.settings),
+            "rules": rule_count(run.sources),
+            "blended": run.blend is not None,
+            "calibrated": run.calibration is not None,
+            "probability": run.calibration and str(run.calibration),
+            "holdouts_learned": [] if run.refit is None else list(run.refit.parts),
+            **run.record,
+            "history": first.history,
         }
+        return copy.deepcopy(summary)
 
     def save(self, run: PathLike) -> None:
         """Write a run into a new or empty folder."""
@@ -81,14 +99,17 @@ class LinkPredictor:
     def scores(
         self, heads: Sequence[str] | None = None, relations: Sequence[str] = (), tails: Sequence[str] | None = None
     ) -> np.ndarray:
-        """(n, entities): each entity's score as the missing tail, or head: the scores that `evaluate` ranks."""
-        given = heads if tails is None else tails
+        """(n, entities): each entity's score as the missing tail, or head. One of the wrong kind has −∞."""
+        given, part = (heads, HEAD) if tails is None else (tails, TAIL)
         if given is None or (heads is not None and tails is not None):
             raise InputError("give relations, and either heads or tails")
-        entities, asked = self.lookup.entities.ids(given), self.lookup.relations.ids(relations)
-        if len(entities) != len(asked):
-            raise InputError(f"give one relation for each entity, got {len(asked)} for {len(entities)}")
-        return self.scorer.scores(entities, 2 * asked + (tails is not None)).numpy()
+        names, asked = [given] if isinstance(given, str) else list(given), self.lookup.relations.ids(relations)
+        if len(names) != len(asked):
+            raise InputError(f"give one relation for each entity, got {len(asked)} for {len(names)}")
+        entities = np.array(
+            [self.lookup.entity(name, part, at) for name, at in zip(names, asked, strict=True)], np.int64
+        )
+        return self.scorer.scores(entities, directed_id(asked, backwards=part == TAIL)).numpy()
 
     def predict(
         self,
@@ -102,84 +123,117 @@ class LinkPredictor:
         candidates: Iterable[str] | None = None,
         type: str | None = None,
         seen_in_role: bool = False,
+        progress: bool = False,
         **reading: Any,
     ) -> "pd.DataFrame":
-        """The best completions of two parts of a fact, or of each row of `questions`, whose blank is None, empty or ?.
+        """The likeliest completions of two parts of a fact, or of each row of `questions`, whose blank is None or ?.
 
-        Answers can be limited to `candidates`, to a `type`, or to those already seen in that role.
+        Answers can be limited to `candidates`, to a `type`, or to those already seen in that role. A row that cannot
+        be answered is listed with its `problem`.
         """
+        from tercet.links.frames import standing, triple_frame, with_unusable_rows
+        from tercet.links.given import read_given
+
         _require_positive("top", top)
-        FileOptions(**reading)  # refuses a misspelt keyword, which would otherwise go unnoticed without a file
+        options, given = TableOptions(**reading), None
         if questions is None:
+            options.refuse(*reading, because="no file is read")
+            if relation is None and (head is None or tail is None) and len(self.relations) == 1:
+                relation = self.relations[0]
             asked = np.array([self.lookup.triple(head, relation, tail)])
+            if (asked == BLANK).sum() != 1:
+                raise InputError("give exactly two of head, relation and tail")
         elif (head, relation, tail) == (None, None, None):
-            asked = self.lookup.triples(questions, blanks=True, **reading)
+            given = read_given(self.lookup, questions, FileOptions(**reading), Progress(progress), questions=True)
+            asked = given.ids[given.usable]
         else:
             raise InputError("give either questions, or two of head, relation and tail")
-        if len(wrong := np.flatnonzero((asked == BLANK).sum(1) != 1)):
-            where = "" if questions is None else f"question {wrong[0] + 1}: "
-            raise InputError(f"{where}give exactly two of head, relation and tail")
 
-        allowed = self.lookup.allowed(set((asked == BLANK).argmax(1).tolist()), candidates, type)
+        allowed = {}
+        if candidates is not None or type is not None:
+            candidates = candidates if isinstance(candidates, str | None) else list(candidates)
+            allowed = {part: self.lookup.allowed(part, candidates, type) for part in set((asked == BLANK).argmax(1))}
         limits = completion.Limits(top, include_known, seen_in_role, allowed)
-        numbers, triples, scores = completion.complete(self.scorer, asked, limits)
-        frame = self._frame(triples, scores, self._probability(triples))
-        if questions is not None:
-            frame.insert(0, "question", numbers + 1)
-        return frame
+        numbers, triples, scores, chances = completion.complete(self.scorer, self.run.calibration, asked, limits)
+        values = {"score": scores, "probability": chances, **standing(self.run, self._held_out, triples)}
+        frame = triple_frame(self.run, self.lookup, triples, **values)
+        if given is not None:
+            frame = with_unusable_rows(frame, given.usable[numbers], given)
+            frame.insert(0, "question", frame.index + 1)
+        return frame.reset_index(drop=True)
+
+    def discover(
+        self,
+        relation: str | None = None,
+        top: int = 100,
+        *,
+        candidates: Iterable[str] | None = None,
+        type: str | None = None,
+        head_type: str | None = None,
+        seen_in_role: bool = False,
+        progress: bool = False,
+    ) -> "pd.DataFrame":
+        """The likeliest missing facts of the whole graph, or of one relation, each with its probability and reason.
+
+        `candidates` and `type` limit the tails, and `head_type` the heads.
+        """
+        from tercet.links.frames import standing, triple_frame
+
+        _require_positive("top", top)
+        relations = np.arange(len(self.relations)) if relation is None else self.lookup.relations.ids([relation])
+        heads, tails = self.lookup.allowed(HEAD, None, head_type), self.lookup.allowed(TAIL, candidates, type)
+        scope = discovery.Scope(relations, heads, tails, seen_in_role)
+        triples, chances = discovery.discover(self.scorer, self._calibration(), scope, top, Progress(progress))
+        values = {"probability": chances, "reason": [self._reason(triple) for triple in triples.tolist()]}
+        if (held_out := standing(self.run, self._held_out, triples)["held_out"]).any():
+            values["held_out"] = held_out
+        return triple_frame(self.run, self.lookup, triples, **values)
 
     def probability(self, triples: Any, **reading: Any) -> np.ndarray:
-        """(n,): the chance that each triple is true, if true and false ones were equally common beforehand."""
-        if self.run.calibration is None:
-            least = calibration.FEWEST_EXAMPLES
-            raise InputError(
-                f"the graph is too small to calibrate: that takes {least} held-out and {least} false triples"
-            )
-        return self._probability(self.lookup.triples(triples, **reading))
+        """(n,): the chance that each triple is true. `summary()["probability"]` says on what assumption."""
+        from tercet.links.given import read_whole
 
-    def score(self, triples: Any, **reading: Any) -> "pd.DataFrame":
+        calibration = self._calibration()
+        return probabilities(self.scorer, calibration, read_whole(self.lookup, triples, FileOptions(**reading)).ids)
+
+    def score(self, triples: Any, *, progress: bool = False, **reading: Any) -> "pd.DataFrame":
         """A row for each triple, in order. One with an unknown name has a `problem` in place of a score."""
-        import pandas as pd
+        from tercet.links.frames import standing, triple_frame, with_unusable_rows
+        from tercet.links.given import read_given
 
-        from tercet.io.facts.triples import read_rows
+        given = read_given(self.lookup, triples, FileOptions(**reading), Progress(progress))
+        ids = given.ids[given.usable]
+        measured = measure(self.scorer, ids)
+        scores = measured["score"][0].astype(np.float32)
+        if self.scorer.roles is not None:
+            scores[~self.scorer.roles.admit(ids)] = -np.inf
+        values = {"score": scores, "probability": probabilities(self.scorer, self.run.calibration, ids, measured)}
+        frame = triple_frame(self.run, self.lookup, ids, **values, **standing(self.run, self._held_out, ids))
+        return with_unusable_rows(frame, given.usable, given).reset_index(drop=True)
 
-        rows = read_rows(triples, FileOptions(**reading), self.run.graph)
-        ids, problems = self.lookup.resolve(rows, _EXPLAINED_PROBLEMS)
-        good = np.setdiff1d(np.arange(len(ids)), list(problems))
-        features = calibration.plausibility(self.scorer, ids[good])
-        frame = self._frame(ids[good], features.score, self._probability(ids[good], features)).set_axis(good)
-        if problems:
-            frame = frame.astype({"known": "boolean", "held_out": "boolean"}).reindex(range(len(ids)))
-            for part, names in zip(("head", "relation", "tail"), rows, strict=False):
-                frame[part] = frame[part].fillna(pd.Series(names))
-            places = {row: f"line {rows.lines[row]}" if rows.lines[row] else f"row {row + 1}" for row in problems}
-            frame["problem"] = pd.Series({row: f"{places[row]}: {problem}" for row, problem in problems.items()})
-        return frame
+    def calibrated(self, false_facts: Any, encoding: str | None = None, progress: bool = False) -> "LinkPredictor":
+        """The same model, with probabilities that tell its validation facts from triples verified to be false."""
+        from tercet.links.given import read_false
 
-    def calibrated(self, false_facts: Any, encoding: str | None = None) -> "LinkPredictor":
-        """The same model, with probabilities fitted on its validation facts against triples verified to be false."""
-        false = self.lookup.false_triples(false_facts, self.run.split.triples("valid"), encoding)
-        lent = with_mirrors_lent(self.run.split.for_training())
-        scorer = replace(self.scorer, graph=lent.graph)
-        fitted = calibration.calibrate(
-            scorer, lent.valid.triples, calibration.MOST_EXAMPLES, self.run.record["options"]["seed"], false
-        )
+        run, report = self.run, Progress(progress)
+        false = read_false(self.lookup, false_facts, encoding, run.split.triples("train", "valid"), report)
+        exercise = validation_exercise(run.measured_scorer, run.split.for_training())
+        fitted = calibrate_against(exercise.with_mirrors_lent(), false, run.record["options"]["seed"])
         if fitted is None:
-            counts = f"{len(self.run.split.valid):,} and {len(false):,}"
-            raise InputError(
-                f"calibration takes {calibration.FEWEST_EXAMPLES} validation and false triples, got {counts}"
-            )
-        return LinkPredictor(replace(self.run, calibration=fitted))
+            counts = f"{len(exercise.triples):,} and {len(false):,}"
+            raise InputError(f"calibration takes {FEWEST_EXAMPLES} validation and false triples, got {counts}")
+        report.say("calibrated on the validation facts, with the model that never saw them")
+        record = run.record | {"inputs": [*run.record["inputs"], *fingerprints(false_facts)]}
+        return LinkPredictor(replace(run, calibration=fitted, record=record))
 
     def doubts(self, top: int | None = None, folds: int = 5, progress: bool = False) -> "pd.DataFrame":
         """Known facts from the most doubtful on, each judged without itself. This trains a model for each fold."""
-        facts = self.run.graph.triples
+        from tercet.links.frames import triple_frame
+
         _require_positive("top", 1 if top is None else top)
-        if not 2 <= folds <= len(facts):
-            raise InputError(f"folds must be from 2 to {len(facts):,} for this graph, got {folds}")
-        scores, probabilities = doubts.judge_known_facts(self.run, self._job(progress), folds)
+        triples, scores, chances = doubts.judge_known_facts(self.run, self._job(progress), folds)
         order = np.argsort(scores, kind="stable")[:top]
-        return self._frame(facts[order], scores[order], probabilities[order]).drop(columns=["known", "held_out"])
+        return triple_frame(self.run, self.lookup, triples[order], score=scores[order], probability=chances[order])
 
     def explain(self, head: str, relation: str, tail: str, top: int = 10) -> "pd.DataFrame":
         """Chains of known facts that support the triple, with their rules' confidence and support. Empty if none do."""
@@ -187,39 +241,49 @@ class LinkPredictor:
 
         _require_positive("top", top)
         triple = self.lookup.triple(head, relation, tail)
-        if self.scorer.witness is None:
-            raise InputError(
-                "this run has no rules to explain with: it was trained with the paper recipe or --no-paths"
-            )
-        rows = explanation.explain(self.scorer.witness, self.lookup, triple, top)
-        return pd.DataFrame(rows, columns=["chain", "confidence", "support", "rule", "facts"])
+        if not self.run.sources:
+            cause = "it was trained with the paper recipe or --no-paths"
+            raise InputError(f"this run has no rules to explain with: {cause}")
+        return pd.DataFrame(self._reasons(triple, top), columns=["chain", "confidence", "support", "rule", "facts"])
 
     def evaluate(
-        self, split: str = "test", triples: Any = None, last: bool = False, *, shards: Shards = ALONE, **reading: Any
+        self,
+        split: str = "test",
+        triples: Any = None,
+        last: bool = False,
+        *,
+        shards: Shards = ALONE,
+        progress: bool = False,
+        **reading: Any,
     ) -> dict[str, Any]:
-        """Filtered MRR and Hits on a split or on given triples. `last` adds those of the last iterate.
+        """Filtered metrics of the model that never saw the holdouts, on a split or on given triples, with baselines.
 
-        Processes that all call this with their `shards` divide the work.
+        `last` adds those of the last iterate. Processes that all call this with their `shards` divide the work.
         """
-        FileOptions(**reading)
-        if split not in SPLITS:
-            raise InputError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
-        ids = (
-            self.run.split.part(split).triples
-            if triples is None
-            else distinct_rows(self.lookup.triples(triples, **reading))
-        )
-        if not len(ids):
+        from tercet.links.scoring.evaluation import evaluate
+
+        run, options = self.run, FileOptions(**reading)
+        if split not in PARTS:
+            raise InputError(f"split must be one of {', '.join(PARTS)}, got {split!r}")
+        if triples is None:
+            options.refuse(*reading, because="no file is read")
+            facts = run.split.part(split)
+        elif split != "test":
+            raise InputError("give either a split or triples")
+        else:
+            from tercet.links.given import read_facts
+
+            facts = read_facts(self.lookup, triples, options, Progress(progress))
+        if not len(facts):
             cause = f"the run has no {split} facts"
-            if before := self.run.record.get("before_refit"):
+            if run.refit is None and (before := run.record.get("before_refit")):
                 cause += (
                     f", as it was refit on all facts; before that, its {before['split']} MRR was {before['mrr']:.4f}"
                 )
             raise InputError(cause)
-        result = evaluation.evaluate(
-            self.scorer, self.run.split.triples(*SPLITS), ids, self.run.embedding.last if last else None, shards
-        )
-        return {"split": split if triples is None else None, **result}
+        true, iterate = run.split.triples(*PARTS), run.embedding.last if last else None
+        result = evaluate(run.measured_scorer, true, facts, iterate, shards, of_training=split == "train")
+        return {"split": split if triples is None else None, "measured_before_refit": run.refit is not None, **result}
 
     def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":
         """The best answers to a tree-shaped SPARQL query, known ones first: `top` of them, or its LIMIT, or else 10.
@@ -230,7 +294,7 @@ class LinkPredictor:
         from tercet.links.queries.options import SearchOptions
 
         _require_positive("top", 1 if top is None else top)
-        return answer(self, text, top, only, SearchOptions(**options))
+        return answer(self.run, self.lookup, text, top, only, SearchOptions(**options))
 
     def evaluate_queries(
         self,
@@ -248,19 +312,25 @@ class LinkPredictor:
         from tercet.links.queries.evaluation import evaluate_queries
         from tercet.links.queries.options import QuerySetOptions
 
-        return evaluate_queries(self, folder, split, last, QuerySetOptions(**options), Progress(progress))
+        chosen = QuerySetOptions(**options)
+        return evaluate_queries(self.run, self.lookup, folder, split, last, chosen, Progress(progress))
 
     def update(self, triples: Any, progress: bool = False, **reading: Any) -> "LinkPredictor":
         """A new model that also knows these facts, and any entities and relations that they bring."""
-        from tercet.io.sources import read_triples
+        from tercet.io.inspection import describe_reading
+        from tercet.io.sources import read_additions
         from tercet.links.updating import update_run
 
-        return LinkPredictor(update_run(self.run, read_triples(triples, **reading), self._job(progress)))
+        job, additions = self._job(progress), read_additions(triples, FileOptions(**reading), self.run.graph)
+        job.progress.say(describe_reading(additions.reading))
+        record = self.run.record | {"inputs": [*self.run.record["inputs"], *fingerprints(triples)]}
+        return LinkPredictor(update_run(replace(self.run, record=record), additions, job))
 
     def export(self, out: PathLike, format: str | None = None, relations: bool = False) -> None:
         """Write the entities' embeddings, or the relations' (without their reciprocals), by name."""
         from tercet.io.writing.embeddings import export_embeddings
 
+        protect(out, trained_on=self.run.record["inputs"])
         model = self.scorer.model
         names, vectors = (self.relations, model.relations[::2]) if relations else (self.entities, model.entities)
         export_embeddings(out, names, vectors.cpu().numpy(), self.run.graph.labels, format)
@@ -268,22 +338,23 @@ class LinkPredictor:
     def _job(self, progress: bool) -> Job:
         return Job(self.scorer.model.entities.device, Progress(progress))
 
-    def _probability(self, triples: np.ndarray, features: calibration.Plausibility | None = None) -> np.ndarray:
+    def _calibration(self) -> Calibration:
         if self.run.calibration is None:
-            return np.full(len(triples), np.nan)
-        return self.run.calibration.probability(features or calibration.plausibility(self.scorer, triples), triples)
+            raise InputError(f"the graph is too small to calibrate: that takes {FEWEST_EXAMPLES} held-out facts")
+        return self.run.calibration
+
+    def _reasons(self, triple: list[int], top: int) -> list[dict[str, Any]]:
+        rows = [
+            row for source in self.run.sources for row in source.reasons(self.scorer.known, self.lookup, triple, top)
+        ]
+        return rows[:top]
+
+    def _reason(self, triple: list[int]) -> str:
+        return next((row["chain"] for row in self._reasons(triple, 1)), _NO_CHAIN)
 
     @cached_property
     def _held_out(self) -> FactIndex:
         return FactIndex.of(self.run.graph, self.run.split.triples("valid", "test"))
-
-    def _frame(self, triples: np.ndarray, scores: np.ndarray, probabilities: np.ndarray) -> "pd.DataFrame":
-        import pandas as pd
-
-        known, held = (facts.contains(*forwards(triples).T) for facts in (self.scorer.known, self._held_out))
-        names = list(self.lookup.columns(triples).items())
-        values = {"score": scores, "probability": probabilities, "known": known, "held_out": held & ~known}
-        return pd.DataFrame(dict(names[:3]) | values | dict(names[3:]))
 
 
 def _require_positive(name: str, value: int) -> None:

@@ -14,7 +14,6 @@ from tercet.graph.index import FactIndex
 from tercet.graph.roles import Roles
 from tercet.links.shards import ALONE, Shards
 
-METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _MAX_CELLS = 1 << 25
@@ -53,16 +52,16 @@ def keep_to_kinds(
 
 
 class FilteredRanks:
-    """Directed facts, each against its rivals: the entities that are not `true` tails of its head and relation.
+    """Each tail against its rivals: the entities of its row of scores that are not among the `true` (rows, entities).
 
-    The facts must be among the true. Scores have a row for each fact or, given `rows`, fact i reads row rows[i]. They
+    The tails must be among the true. Scores have a row for each tail or, given `rows`, tail i reads row rows[i]. They
     cover all entities, or just the sorted ones in `columns`: under `shards`, this process's.
     """
 
     def __init__(
         self,
-        facts: np.ndarray,
-        true: FactIndex,
+        tails: np.ndarray,
+        true: tuple[np.ndarray, np.ndarray],
         rows: np.ndarray | None = None,
         columns: np.ndarray | None = None,
         shards: Shards = ALONE,
@@ -73,12 +72,16 @@ class FilteredRanks:
                 numbers, entities = numbers[entities >= 0], entities[entities >= 0]
             return torch.from_numpy(numbers), torch.from_numpy(entities).long()
 
-        rows = np.arange(len(facts)) if rows is None else rows
-        distinct, firsts = np.unique(rows, return_index=True)
-        asked, tails = true.answers(facts[firsts, 0], facts[firsts, 1])
-        self._true = cells(distinct[asked], tails)
-        self._scored, self._tails = cells(np.arange(len(facts)), facts[:, 2])
-        self._rows, self._shards = torch.from_numpy(rows), shards
+        self._true = cells(*true)
+        self._scored, self._tails = cells(np.arange(len(tails)), tails)
+        self._rows, self._shards = torch.from_numpy(np.arange(len(tails)) if rows is None else rows), shards
+
+    @staticmethod
+    def of(
+        facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None, shards: Shards = ALONE
+    ) -> "FilteredRanks":
+        """For directed facts with a row of scores each."""
+        return FilteredRanks(facts[:, 2], true.answers(facts[:, 0], facts[:, 1]), None, columns, shards)
 
     def margins(self, scores: Tensor) -> Tensor:
         """(facts, entities): how far each rival is ahead of the fact's tail, and −∞ for the true tails."""
@@ -108,5 +111,9 @@ class FilteredRanks:
         scores[self._true] = hidden
 
 
+def by_fact(ranks: np.ndarray) -> dict[str, np.ndarray]:
+    return {"mrr": 1 / ranks, **{f"hits@{cutoff}": (ranks <= cutoff).astype(np.float64) for cutoff in (1, 3, 10)}}
+
+
 def metrics(ranks: np.ndarray) -> dict[str, float]:
-    return dict(zip(METRICS, np.mean([1 / ranks, ranks <= 1, ranks <= 3, ranks <= 10], axis=1).tolist(), strict=True))
+    return {name: float(values.mean()) for name, values in by_fact(ranks).items()}

@@ -1,7 +1,5 @@
-"""From data to a finished run: split, train, mine rules, blend, calibrate and, if asked, refit."""
+"""What users call to train: from their data and options to a run, in a folder if they name one."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
@@ -11,35 +9,37 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.graph.holdouts import HoldoutRule, hold_out, pooled, split_folds, with_mirrors_lent
-from tercet.graph.split import Split, TrainingSplit
+from tercet.graph.holdouts import HoldoutRule, hold_out, split_folds
+from tercet.graph.roles import Roles
+from tercet.graph.split import PARTS, Split
 from tercet.io.inspection import inspect_split, short_summary
 from tercet.io.sources import read_split
-from tercet.links.budgets import path_budgets
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.memory import require_memory
-from tercet.links.embedding.progress import Progress
 from tercet.links.embedding.recipes import choose_settings
-from tercet.links.embedding.search import search
-from tercet.links.embedding.trained import Embedding, Job
-from tercet.links.embedding.validation import Validator
-from tercet.links.evidence.mining import mine_rules
+from tercet.links.embedding.trained import Job
+from tercet.links.given import read_false
+from tercet.links.learning import learn, with_measurement
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 from tercet.links.predictor import LinkPredictor
-from tercet.links.ranking import metrics
-from tercet.links.run import SPLITS, Run, read_run, write_run
-from tercet.links.scoring.blend_fitting import fit_blend
-from tercet.links.scoring.calibration import calibrate
 from tercet.links.scoring.evaluation import evaluate
 from tercet.links.shards import Shards, join_job
-from tercet.runs.folder import PathLike, RunFolder, claim_run, has_run, open_run
+from tercet.links.storage import read_run, write_run
+from tercet.paths import PathLike
+from tercet.progress import Progress
+from tercet.public import public
+from tercet.runs.checkpoints import begin, resumable, resumed_options
+from tercet.runs.folder import RunFolder, claim_run, has_run, open_run
+from tercet.runs.graphs import facts_fingerprint
+from tercet.runs.protection import fingerprints
 
 
+@public
 def train(
     data: Any, *, out: PathLike | None = None, resume: bool = False, progress: bool = False, **options: Any
 ) -> LinkPredictor:
-    """Learn from a file, a folder of splits, a data set's name, a DataFrame or a list of triples.
+    """Learn from files, a folder of splits, a data set's name, a DataFrame, a list of facts or a graph object.
 
     `options` are the fields of `TrainOptions`. With `out`, the run and its checkpoints go to that folder, and `resume`
     continues one that was stopped. Under torchrun, only the first process returns; the others exit when their part is
@@ -52,17 +52,20 @@ def train(
     with join_job(device) as shards, ExitStack() as stack:
         job = Job(device, Progress(progress and shards.leads), shards)
         if out is not None and shards.from_leader(has_run(out, resume=resume) if shards.leads else False):
-            chosen = _resumed_options(chosen, open_run(out, "links", unfinished=True))
-        split = hold_out(read_split(data, chosen), _holdout_rule(chosen))
-        graph = split.graph
-        false = (
-            None
-            if chosen.false_facts is None
-            else Lookup(graph).false_triples(chosen.false_facts, split.triples("valid"), chosen.encoding)
-        )
-        require_memory(graph, choose_settings(chosen, split.for_training()), device, shards.count)
+            chosen = _resumed(chosen, open_run(out, "links", unfinished=True))
+        else:
+            chosen.refuse_idle()
+        split = _read(data, chosen)
+        require_memory(split.graph, choose_settings(chosen, split.for_training()), device, shards.count)
         inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
+        job.progress.say(_holdout_note(split, chosen))
+        false = None
+        if chosen.false_facts is not None:
+            lookup, true = Lookup(split.graph, Roles.of(split.graph)), split.triples("train", "valid")
+            false = read_false(lookup, chosen.false_facts, chosen.encoding, true, job.progress)
+        read = [file["path"] for file in split.graph.reading["files"]]
+        inputs = fingerprints(*read, chosen.labels, chosen.false_facts)
 
         folder = None if out is None else stack.enter_context(_begin(out, resume, split, chosen, shards))
         if folder is not None and folder.manifest["complete"]:
@@ -70,33 +73,59 @@ def train(
             run = read_run(folder, device)
         else:
             job = replace(job, checkpoints=None if folder is None else Checkpoints(folder, shards))
-            run = _learn(job, split, chosen, false)
-            run = replace(run, record=run.record | {"inspection": inspection})
-            if folder is not None and shards.leads:
-                write_run(run, folder)
+            run = learn(job, split, chosen, false)
+            if shards.leads:
+                record = {"options": asdict(chosen), **run.record, "inspection": inspection, "inputs": inputs}
+                run = with_measurement(replace(run, record=record), chosen)
+                if folder is not None:
+                    write_run(run, folder)
     if not shards.leads:
         raise SystemExit(0)
     return LinkPredictor(run)
 
 
+@public
 def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **options: Any) -> dict[str, Any]:
     """Pool all facts, test on each fold in turn, and give the mean metrics, their spread and each fold's."""
     chosen = TrainOptions(**options)
-    if chosen.refit or chosen.false_facts:
-        raise InputError("cross-validation keeps no model, so refit and false_facts do not apply")
+    chosen.refuse_idle(folds=True)
+    chosen.refuse(
+        "missing", "false_facts", *(["refit"] if chosen.refit else []), because="cross-validation keeps no model"
+    )
+    chosen = replace(chosen, refit=False)
     job, results = Job(choose_device(chosen.device), Progress(progress)), []
-    for fold, split in enumerate(split_folds(read_split(data, chosen), _holdout_rule(chosen), folds)):
+    whole = read_split(data, chosen)
+    if whole.graph.clock is not None:
+        raise InputError("folds of a dated graph would leak the future: use train, or set time to none")
+    job.progress.say(short_summary(inspect_split(whole)))
+    for fold, split in enumerate(split_folds(whole, _holdout_rule(chosen), folds)):
         job.progress.say(f"fold {fold + 1} of {folds}")
-        run = _learn(job, split, chosen, None)
-        results.append(evaluate(run.scorer(), split.triples(*SPLITS), split.test.triples, run.embedding.last))
+        run = learn(job, split, chosen)
+        results.append(evaluate(run.measured_scorer, split.triples(*PARTS), split.test, run.embedding.last))
         del results[-1]["by_relation"]
 
-    def over_folds(how: Any, part: str | None = None) -> dict[str, float]:
-        rows = [result[part] if part else result for result in results]
+    def over_folds(how: Any, rows: list[dict[str, Any]]) -> dict[str, float]:
         return {name: float(how([row[name] for row in rows])) for name in results[0]["embedding"]}
 
-    parts = {part: over_folds(np.mean, part) for part in ("embedding", "last_iterate")}
-    return {**over_folds(np.mean), **parts, "standard_deviation": over_folds(np.std), "folds": results}
+    parts = {part: over_folds(np.mean, [result[part] for result in results]) for part in ("embedding", "last_iterate")}
+    baselines = {
+        name: over_folds(np.mean, [result["baselines"][name] for result in results]) for name in results[0]["baselines"]
+    }
+    spread = over_folds(np.std, results)
+    return {
+        **over_folds(np.mean, results),
+        **parts,
+        "baselines": baselines,
+        "standard_deviation": spread,
+        "folds": results,
+    }
+
+
+def _read(data: Any, options: TrainOptions) -> Split:
+    split = read_split(data, options)
+    if len(split.valid) and options.holdout:  # a holdout of 0 asks for what happens anyway
+        options.refuse("holdout", "holdout_limit", because="the data brings its own validation facts")
+    return hold_out(split, _holdout_rule(options))
 
 
 def _holdout_rule(options: TrainOptions) -> HoldoutRule:
@@ -105,62 +134,29 @@ def _holdout_rule(options: TrainOptions) -> HoldoutRule:
     )
 
 
-def _learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None) -> Run:
-    """Under torchrun, only the first process's run is whole."""
-    graph, training = split.graph, split.for_training()
-    settings, shards = choose_settings(options, training), job.shards
-    record: dict[str, Any] = {"options": asdict(options)}
-    if options.recipe == "best" and len(split.valid):
-        embedding, record["trials"] = search(job, training, settings, options)
-    else:
-        embedding = job.train("training", training, settings)
+def _holdout_note(split: Split, options: TrainOptions) -> str:
+    if split.holdout is None:
+        return "the data's own validation and test facts " + (
+            "are learned at the end" if options.refit else "stay held out"
+        )
     if len(split.valid):
-        validator = Validator(training, options.seed, shards, split.triples("test"))
-        record["validation"] = {
-            "triples": len(validator.triples),
-            "candidates": validator.candidates,
-            "last_iterate": metrics(validator.ranks(embedding.last)),
-            "ensemble": metrics(validator.ranks(embedding.model)),
-        }
-    run = Run(split, embedding.collected(shards, len(graph.entities)), None, None, None, record)
-    refitted = None
-    if options.refit and len(split.valid) + len(split.test):
-        whole, members = pooled(split), enumerate(embedding.members, 1)
-        parts = [job.train(f"refit_{number}", TrainingSplit(whole), member.repeated()) for number, member in members]
-        refitted = Split(whole), Embedding.joined(parts).collected(shards, len(graph.entities))
-    if not shards.leads:
-        return run
-
-    run = _with_evidence(run, options, false, job.progress)
-    if refitted is None:
-        return run
-    # The holdouts are about to become known facts, so this is the last honest measurement.
-    part = "test" if len(split.test) else "valid"
-    measured = {
-        "split": part,
-        **evaluate(run.scorer(), split.triples(*SPLITS), split.part(part).triples, run.embedding.last),
-    }
-    record = run.record | {"before_refit": measured, "history_before_refit": embedding.members[0].history}
-    return replace(run, split=refitted[0], embedding=refitted[1], record=record)
+        how = "the latest facts" if split.holdout.by == "time" else "facts drawn by seed"
+        then = (
+            "the delivered model never sees them" if options.refit is False else "the delivered model then learns them"
+        )
+        return f"{how} are held out to tune and measure by; {then}"
+    if not options.holdout:
+        cause = "holdout is 0"
+    elif int(options.holdout * len(split.graph.facts)) == 0:
+        cause = "there are too few facts"
+    else:
+        cause = "nearly every fact is the only one of its head, tail or relation, which could then not be learned"
+    return f"nothing is held out, as {cause}; so training cannot stop by itself, and nothing measures the predictions"
 
 
-def _with_evidence(run: Run, options: TrainOptions, false: np.ndarray | None, progress: Progress) -> Run:
-    """The run with its rules, blend and calibration."""
-    mining, fitting, calibration_facts = path_budgets(options, run.split.for_training())
-    scorer = run.scorer()
-    if options.paths and options.recipe != "paper":
-        scorer.rules = mine_rules(run.graph.triples, scorer.known, mining, options.seed)
-    lent = with_mirrors_lent(run.split.for_training())
-    if lent.graph is not run.graph:
-        scorer = replace(scorer, graph=lent.graph)
-    if scorer.rules is not None:
-        scorer.blend = fit_blend(scorer, lent.valid.triples, fitting, options.seed)
-        use = "blended with the embedding" if scorer.blend else "for explanations only: validation supports no blend"
-        progress.say(f"{len(scorer.rules):,} rules, {use}")
-    calibration = calibrate(scorer, lent.valid.triples, calibration_facts, options.seed, false)
-    if calibration is None:
-        progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
-    return replace(run, rules=scorer.rules, blend=scorer.blend, calibration=calibration)
+def _resumed(given: TrainOptions, folder: RunFolder) -> TrainOptions:
+    saved = resumed_options(given, folder)
+    return replace(saved, labels=given.labels) if given.labels is not None else saved  # a DataFrame is not saved
 
 
 @contextmanager
@@ -170,35 +166,14 @@ def _begin(out: PathLike, resume: bool, split: Split, options: TrainOptions, sha
         manifest: dict[str, Any] = {}
         if shards.leads:
             folder = stack.enter_context(claim_run(out, "links", resume=resume))
-            fingerprint = _fingerprint(split)
-            if "data" not in folder.manifest:
-                folder.write_manifest(options=asdict(options), data=fingerprint)
-            elif folder.manifest["data"] != fingerprint:
-                raise InputError("the run was started on other facts, so it cannot resume with these", out)
+            begin(folder, asdict(options), _fingerprint(split))
             manifest = folder.manifest
         manifest = shards.from_leader(manifest)
-        try:
+        with resumable():
             yield folder if shards.leads else RunFolder(out, manifest)
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note("the same command with --resume continues from the last checkpoint")
-            raise
-
-
-def _resumed_options(given: TrainOptions, folder: RunFolder) -> TrainOptions:
-    """The options that the run began with. Any that are given again must agree, except where it runs."""
-    if "options" not in folder.manifest:
-        raise InputError("this run was saved or updated, not trained here, so there is nothing to resume", folder.path)
-    saved = replace(TrainOptions(**folder.manifest["options"]), device=given.device)
-    for name, value in asdict(given).items():
-        if value not in (getattr(TrainOptions, name), getattr(saved, name)):
-            cause = f"the run began with {name} {getattr(saved, name)}, so it cannot resume with {value}"
-            raise InputError(cause.replace("None", "unset"), folder.path)
-    return saved
 
 
 def _fingerprint(split: Split) -> str:
-    graph, sizes = split.graph, [len(split.part(part)) for part in SPLITS]
-    digest = hashlib.sha256(json.dumps([graph.entities, graph.relations, sizes]).encode())
-    for part in SPLITS:
-        digest.update(np.ascontiguousarray(split.part(part).triples, np.int32).data)
-    return digest.hexdigest()
+    parts = [split.part(part) for part in PARTS]
+    columns = [column for facts in parts for column in (facts.times, facts.weights) if column is not None]
+    return facts_fingerprint(split.graph.entities, split.graph.relations, [facts.triples for facts in parts] + columns)

@@ -1,16 +1,18 @@
 """The sections of a link run's report."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from tercet.graph.arrays import sample_rows
+from tercet.graph.index import base_relation, is_backwards
+from tercet.graph.split import PARTS
 from tercet.io.inspection import short_summary
 from tercet.io.writing.results import records
+from tercet.links.figures import BEFORE_REFIT, LIST_METRICS, comparison_rows, metric_rows
 from tercet.links.predictor import LinkPredictor
-from tercet.links.ranking import METRICS
-from tercet.links.scoring.calibration import corrupt, plausibility
+from tercet.links.scoring.evaluation import evaluate, measures_anything
+from tercet.links.top_answers import check_top_answers
 from tercet.report import page
 
 _SCORES = 600_000_000  # that ranking for the report may work out
@@ -18,30 +20,17 @@ _SAMPLES = 12
 
 
 def sections(model: LinkPredictor) -> dict[str, list[str]]:
-    summary, graph = model.summary(), model.run.graph
-    split = "test" if len(model.run.split.test) else "valid"
-    held = sample_rows(model.run.split.part(split).triples, max(200, _SCORES // (2 * len(graph.entities))), 0)
-    result = model.evaluate(triples=_named(model, held), last=True) if len(held) else summary.get("before_refit")
-    scope = (
-        f"{split} facts of {len(model.run.split.part(split).triples):,}"
-        if len(held)
-        else "held-out facts, before the refit"
-    )
-    if len(held) and split == "valid":
-        scope += ". The blend and the probabilities were fitted on these, so the figures are optimistic"
+    summary = model.summary()
+    part = "test" if len(model.run.split.test) else "valid"
     updates = [page.paragraph("Added since:"), page.table(summary["updates"])] if "updates" in summary else []
     return {
         "What was read": [page.paragraph(short_summary(summary["inspection"])), *updates],
         "Training": _training(summary),
-        "Accuracy": _accuracy(model, result, scope) if result else [page.paragraph("No facts are held out.")],
-        "Calibration": _calibration(model, held[:1000], split),
+        "Accuracy": _accuracy(model, part, summary),
+        "Calibration": _calibration(model, part),
         "Map of the entities": _map(model),
-        "Sample predictions": _samples(model, held if len(held) else graph.triples),
+        "Sample predictions": _samples(model),
     }
-
-
-def _named(model: LinkPredictor, triples: np.ndarray) -> list[tuple[str, str, str]]:
-    return [(model.entities[h], model.relations[r], model.entities[t]) for h, r, t in triples.tolist()]
 
 
 def _training(summary: dict[str, Any]) -> list[str]:
@@ -63,29 +52,51 @@ def _training(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _accuracy(model: LinkPredictor, result: dict[str, Any], scope: str) -> list[str]:
-    rows = {"delivered": result, "embedding alone": result["embedding"], "its last iterate": result["last_iterate"]}
-    labels = model.run.graph.labels
-    return [
+def _accuracy(model: LinkPredictor, part: str, summary: dict[str, Any]) -> list[str]:
+    run, facts = model.run, model.run.split.part(part)
+    held = facts[sample_rows(np.arange(len(facts)), max(200, _SCORES // (2 * len(model.entities))), 0)]
+    if measures_anything(run.measured_scorer, held):
+        result = evaluate(run.measured_scorer, run.split.triples(*PARTS), held, run.embedding.last)
+        scope = f"{part} facts of {len(facts):,}"
+        if run.refit is not None:
+            scope += f", {BEFORE_REFIT}"
+        if part == "valid":
+            scope += ". The blend and the probabilities were fitted on these, so the figures are optimistic"
+    elif "before_refit" in summary:
+        result, scope = summary["before_refit"], "held-out facts, before the refit"
+    else:
+        return [page.paragraph("No facts are held out.")]
+
+    parts = [
         page.paragraph(f"Filtered ranks in both directions, on {result['triples']:,} {scope}."),
-        page.table([{"": name} | {metric: row[metric] for metric in METRICS} for name, row in rows.items()]),
-        page.table([row | {"relation": labels.get(row["relation"], row["relation"])} for row in result["by_relation"]]),
+        page.table(metric_rows(result)),
     ]
+    if comparison := result.get("comparison"):
+        parts += [page.paragraph("Each head's list of tails:"), page.table(metric_rows(result, LIST_METRICS))]
+        parts += [page.paragraph(f"On {comparison['questions']:,} questions, {comparison['verdict']}.")]
+        parts += [page.table(comparison_rows(result))]
+    labels = run.graph.labels
+    by_relation = [row | {"relation": labels.get(row["relation"], row["relation"])} for row in result["by_relation"]]
+    return [*parts, page.table(by_relation)]
 
 
-def _calibration(model: LinkPredictor, true: np.ndarray, split: str) -> list[str]:
-    if model.run.calibration is None:
+def _calibration(model: LinkPredictor, part: str) -> list[str]:
+    run = model.run
+    if run.calibration is None:
         return [page.paragraph("The graph is too small to calibrate, so there are no probabilities.")]
-    if not len(true):
-        return [page.paragraph("The run knows all of its facts, so none are left to check its probabilities on.")]
-    triples = np.concatenate(
-        [true, corrupt(model.scorer, model.run.split.triples("valid"), true, np.random.default_rng(0))]
-    )
-    probabilities = model.run.calibration.probability(plausibility(model.scorer, triples), triples)
-    scope = f"On {len(true):,} {split} facts and {len(triples) - len(true):,} copies with the head or tail swapped."
-    if model.run.record["options"]["false_facts"]:
-        scope += " The run was calibrated against verified false triples, which these are not."
-    return [page.paragraph(scope), *page.reliability(probabilities, np.arange(len(triples)) < len(true))]
+    meaning = page.paragraph(f"A {run.calibration}.")
+    if (check := check_top_answers(run, part)) is None:
+        return [
+            meaning,
+            page.paragraph("The run knows all of its facts, so none are left to check its probabilities on."),
+        ]
+    scope = f"The top answers to {check.questions:,} questions, from the model that never saw the holdouts. "
+    if run.calibration.meaning == "missing":
+        scope += f"The {part} facts play the missing ones, with the probabilities set to their share. "
+    else:
+        scope += f"These probabilities are not meant for top answers, of which only the {part} facts count as true. "
+    scope += f"They add up to {check.probabilities.sum():,.0f}, and {check.found.sum():,} answers are such facts."
+    return [meaning, page.paragraph(scope), *page.reliability(check.probabilities, check.found)]
 
 
 def _map(model: LinkPredictor) -> list[str]:
@@ -94,23 +105,26 @@ def _map(model: LinkPredictor) -> list[str]:
     groups = []
     for entity in shown:
         roles = known.keys_at(slice(*known.head_starts[entity : entity + 2]))[1]
-        relation, is_tail = divmod(int(np.bincount(roles).argmax()), 2)
-        groups.append(f"{'tail' if is_tail else 'head'} of {lookup.relations.label(relation)}")
+        role = int(np.bincount(roles).argmax())
+        groups.append(f"{'tail' if is_backwards(role) else 'head'} of {lookup.relations.label(base_relation(role))}")
     vectors = model.scorer.model.entities[shown].cpu().numpy()
     scope = f"The {len(shown):,} entities with most facts, coloured by their commonest role. Point at one for its name."
     return [page.paragraph(scope), page.embedding_map(vectors, [lookup.entities.label(at) for at in shown], groups)]
 
 
-def _samples(model: LinkPredictor, facts: np.ndarray) -> list[str]:
-    facts = facts[np.random.default_rng(0).permutation(len(facts))]
-    varied = facts[np.sort(np.unique(facts[:, 1], return_index=True)[1])][:_SAMPLES]
+def _samples(model: LinkPredictor) -> list[str]:
+    """The likeliest new tails for a sample of questions, one for each relation."""
+    graph = model.run.graph
+    questions = [
+        (head, relation, None) for head, relation, _ in graph.named(sample_rows(graph.triples, 10 * _SAMPLES, 0))
+    ]
+    answers = model.predict(questions=list(dict.fromkeys(questions)), top=1).sort_values("probability", ascending=False)
+    answers = answers.groupby("relation").head(-(-_SAMPLES // len(graph.relations))).head(_SAMPLES)
     rows = []
-    answers = (records(model.predict(head, relation, top=1)) for head, relation, _ in _named(model, varied))
-    for answer in itertools.chain.from_iterable(answers):
+    for answer in records(answers):
         triple = answer["head"], answer["relation"], answer["tail"]
-        chains = [] if model.run.rules is None else records(model.explain(*triple, top=1))
+        chains = records(model.explain(*triple, top=1)) if model.run.sources else []
         reason = f"{chains[0]['chain']} (confidence {chains[0]['confidence']:.2f})" if chains else "no chain of facts"
         names = {part: answer.get(f"{part}_label", answer[part]) for part in ("head", "relation", "tail")}
-        rows.append(names | {"probability": answer["probability"], "held out": answer["held_out"], "reason": reason})
-    scope = "The best new tail for some heads and relations. “Held out” marks a true fact that training never saw."
-    return [page.paragraph(scope), page.table(rows)] if rows else []
+        rows.append(names | {"probability": answer["probability"], "reason": reason})
+    return [page.paragraph("The best new tail for some heads and relations."), page.table(rows)] if rows else []

@@ -21,8 +21,6 @@ from tercet.runs.checksums import Stamp, difference, in_background, stamp_of_byt
 from tercet.runs.locks import LOCK, refuse_if_in_use, sole_use
 
 if TYPE_CHECKING:
-    import torch
-
     from tercet.runs.tensors import MappedTensors
 
 FORMAT_VERSION = 2
@@ -114,9 +112,6 @@ class RunFolder:
             return self.migrated[name]
         with self.reading(name) as path:
             return load_file(path)
-
-    def read_tensors(self, name: str, device: "torch.device | str" = "cpu") -> "dict[str, torch.Tensor]":
-        return self.map_tensors(name).get(device)
 
     def map_tensors(self, name: str, *, ahead: bool = False) -> "MappedTensors":
         """The file is checked when its tensors are first asked for or, with `ahead`, from now on in another thread."""
@@ -255,6 +250,9 @@ def _adopt_checkpoints(folder: RunFolder) -> None:
     """Carry an unfinished version 1 run on in today's version, recording each checkpoint file that looks whole."""
     files = {}
     for entry in folder.manifest.get("checkpoints", {}).values():
+        for epoch in entry["history"]:
+            if "timidity" in epoch:
+                epoch["underconfidence"], epoch["mrr"] = epoch.pop("timidity"), epoch.pop("blind_mrr")
         for name in entry["files"]:
             with suppress(DamagedRunError):
                 weights = folder.read_arrays(name).get("model.entities")

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from tercet.runs import nodes_1
+from tercet.runs import links_1, nodes_1
 from tercet.runs.folder import RunFolder
 
 # (kind, version): checks such a run's contents, and gives the files that today's version has otherwise, by name.
 MIGRATIONS: dict[tuple[str, int], Callable[[RunFolder], dict[str, Any]]] = {
+    ("links", 1): links_1.migrate,
     ("nodes", 1): nodes_1.migrate,
 }
 

@@ -31,4 +31,5 @@ def account_of(table: Table, form: Form, further_roles: dict[int, str] | None = 
 def time_text(time: float, clock: Clock) -> str:
     if clock == "step":
         return f"{time:.15g}"
-    return str(np.datetime64(int(time // 1), "s")).replace("T", " ").removesuffix(" 00:00:00")
+    moment = str(np.datetime64(round(time * 1e6), "us")).replace("T", " ")
+    return moment.removesuffix(".000000").removesuffix(" 00:00:00")

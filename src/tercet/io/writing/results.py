@@ -33,11 +33,6 @@ def frame_format(path: PathLike, format: str | None = None) -> str:
     return format or str(named)
 
 
-def refuse_input_as_output(out: PathLike | None, *inputs: PathLike | None) -> None:
-    if out is not None and any(each is not None and Path(each).resolve() == Path(out).resolve() for each in inputs):
-        raise InputError("this file is also an input, and writing it would lose that: name another", out)
-
-
 def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
     """Write a table without its index, in the format given or else that of the extension."""
     format = frame_format(path, format)
@@ -63,7 +58,7 @@ def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
         writer.writerows(_rows(frame, for_spreadsheets=True))
 
 
-def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
+def write_triples(path: PathLike, triples: Iterable[Sequence[str]], times: Sequence[str] | None = None) -> None:
     """Write facts under a header so that `read_triples` gives the same names back: CSV for .csv, else TSV."""
     header: tuple[str, ...] = _TRIPLE
     rows = list(map(tuple, triples))
@@ -72,6 +67,8 @@ def write_triples(path: PathLike, triples: Iterable[Sequence[str]]) -> None:
     if any(is_formula(name) for row in rows for name in row):
         header = (*header, GUARDED_ROLES)
         rows = [(*map(guarded, row), _roles_with_formulas(row)) for row in rows]
+    if times is not None:
+        header, rows = (*header, "time"), [(*row, time) for row, time in zip(rows, times, strict=True)]
     rows.insert(0, header)
     separator = "," if ".csv" in Path(path).name.lower() else "\t"
     plain = not any(re.search(f'[{separator}"\r\n]', "".join(row)) for row in rows)

@@ -64,11 +64,6 @@ class Checkpoints:
         trainer.history[:] = entry["history"]
 
 
-def remove_stale_checkpoints(folder: RunFolder) -> None:
-    """Writing the manifest deletes the checkpoint files that it does not point to."""
-    folder.write_manifest()
-
-
 def _tensors(trainer: Trainer, average: dict[str, Tensor]) -> dict[str, Tensor]:
     groups = {"model": trainer.model.state_dict(), "kept": trainer.kept, "optimizer": trainer.optimizer.state}
     groups["average"] = average

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from tercet import progress
 from tercet.links.embedding.trainer import Trainer
+from tercet.progress import Progress
 
 
-class Progress(progress.Progress):
-    def follow(self, title: str, trainer: Trainer) -> AbstractContextManager[Callable[[], None]]:
-        """Gives the function to call after each step."""
-        per_epoch = len(trainer.batches)
-        return self.steps(
-            trainer.settings.epochs * per_epoch,
-            lambda: _state(title, trainer),
-            done=len(trainer.history) * per_epoch,
-            may_stop_early=trainer.settings.stops_early,
-        )
+def follow(progress: Progress, title: str, trainer: Trainer) -> AbstractContextManager[Callable[[], None]]:
+    """Gives the function to call after each step."""
+    per_epoch = len(trainer.batches)
+    return progress.steps(
+        trainer.settings.epochs * per_epoch,
+        lambda: _state(title, trainer),
+        done=len(trainer.history) * per_epoch,
+        may_stop_early=trainer.settings.stops_early,
+    )
 
 
 def _state(title: str, trainer: Trainer) -> str:

@@ -1,5 +1,6 @@
 """A trained embedding, and the job that trains one with checkpoints and progress."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +10,12 @@ from torch import Tensor
 from tercet.graph.split import TrainingSplit
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.memory import require_memory
-from tercet.links.embedding.progress import Progress
+from tercet.links.embedding.progress import follow
 from tercet.links.embedding.recipes import Settings
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.models import Model, with_weights
 from tercet.links.shards import ALONE, Shards
+from tercet.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,12 @@ class Member:
         settings = replace(self.settings, epochs=epochs, stops_early=False, n3=n3, steers_n3=False)
         if settings.ensemble != "triggered":
             return settings
-        gaps = [entry["valid_loss"] - entry["loss"] > settings.trigger for entry in self.history]
-        return replace(
-            settings, ensemble="uniform", ensemble_start=max([*gaps, True].index(True) + 1, settings.ensemble_start)
-        )
+        triggers = (entry["epoch"] for entry in self.history if entry["valid_loss"] - entry["loss"] > settings.trigger)
+        start = next(triggers, len(self.history) + 1)
+        return replace(settings, ensemble="uniform", ensemble_start=max(start, settings.ensemble_start))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Embedding:
     """`model` is the ensemble and `last` the last iterate. Under torchrun, each process holds its own entities.
 
@@ -71,7 +72,8 @@ class Embedding:
             return tensors | {"entities": shards.collect(tensors["entities"], entities)}
 
         name = self.members[0].settings.model
-        model, last = (with_weights(name, whole(part.state_dict())) for part in (self.model, self.last))
+        model = with_weights(name, whole(self.model.state_dict()))
+        last = model if self.last is self.model else with_weights(name, whole(self.last.state_dict()))
         return Embedding(model, last, whole(self.experience), self.members)
 
 
@@ -88,13 +90,17 @@ class Job:
     shards: Shards = ALONE
     checkpoints: Checkpoints | None = None
 
-    def train(self, stage: str, split: TrainingSplit, settings: Settings) -> Embedding:
-        """Train to the end, from the stage's checkpoint if it has one."""
+    def train(
+        self, stage: str, split: TrainingSplit, settings: Settings, prepare: Callable[[Trainer], None] | None = None
+    ) -> Embedding:
+        """Train to the end, from the stage's checkpoint if it has one. `prepare` may give the trainer another start."""
         require_memory(split.graph, settings, self.device, self.shards.count)
         trainer = Trainer(split, settings, self.device, self.shards)
+        if prepare is not None:
+            prepare(trainer)
         if self.checkpoints is not None:
             self.checkpoints.restore(stage, trainer)
-        with self.progress.follow(stage.replace("_", " "), trainer) as on_step:
+        with follow(self.progress, stage.replace("_", " "), trainer) as on_step:
             while not trainer.finished:
                 trainer.run_epoch(on_step)
                 if self.checkpoints is not None:

@@ -41,7 +41,7 @@ class Validator:
         trained[graph.triples[:, 0]] = trained[graph.triples[:, 2]] = True
         self._learnable = torch.from_numpy(trained[facts[:, 0]] & trained[facts[:, 2]])
         true = index_near(graph, facts[:, 0], graph.triples, valid, valid[:0] if also_true is None else also_true)
-        self._filters = [FilteredRanks(facts[block], true, None, self._columns, shards) for block in self._blocks]
+        self._filters = [FilteredRanks.of(facts[block], true, self._columns, shards) for block in self._blocks]
 
     def ranks(self, model: Model) -> np.ndarray:
         pairs = zip(self._filters, self._scores(model), strict=True)

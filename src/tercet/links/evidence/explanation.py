@@ -1,53 +1,82 @@
 """The chains of known facts that support a triple."""
 
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tercet.links.evidence.rule_evidence import RuleEvidence
+from tercet.graph.index import FactIndex, base_relation, directed_id, is_backwards, reverse
+from tercet.links.evidence.rules import Rules, RuleTree
 from tercet.links.lookup import Lookup
 
 
-def explain(witness: RuleEvidence, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
+class _Chain(NamedTuple):
+    """From the triple's head to its tail."""
+
+    steps: tuple[int, ...]
+    entities: tuple[int, ...]
+
+
+def explain(
+    rules: Rules, tree: RuleTree, known: FactIndex, lookup: Lookup, triple: list[int], top: int
+) -> list[dict[str, Any]]:
     """A row for each chain: one for each rule first, from the most confident down, and then their further chains."""
+    confidence = rules.confidence
+    rule_of: dict[_Chain, int] = {}
+    for chain, rule in _chains(rules, tree, known, triple):
+        # An undirected edge is the same fact whichever way it is walked.
+        steps = [_forwards_if_undirected(step, lookup) for step in chain.steps]
+        chain = chain._replace(steps=tuple(steps))
+        if chain not in rule_of or confidence[rule] >= confidence[rule_of[chain]]:
+            rule_of[chain] = rule
+
+    # Among one rule's chains, those through less connected entities say more.
+    ordered = sorted(
+        rule_of, key=lambda chain: (-confidence[rule_of[chain]], known.degrees[list(chain.entities)].sum())
+    )
+    best_of_body: dict[tuple[int, ...], _Chain] = {}
+    for chain in ordered:
+        best_of_body.setdefault(chain.steps, chain)
+    ordered.sort(key=lambda chain: chain != best_of_body[chain.steps])
+    return [
+        _named(chain, lookup)
+        | {"confidence": float(confidence[rule_of[chain]]), "support": int(rules.support[rule_of[chain]])}
+        for chain in ordered[:top]
+    ]
+
+
+def _chains(rules: Rules, tree: RuleTree, known: FactIndex, triple: list[int]) -> list[tuple[_Chain, int]]:
+    """Each chain that a rule of either direction follows, with that rule."""
     head, relation, tail = triple
-    rules, confidence = witness.rules, witness.rules.confidence
-    chains: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {}  # (steps, entities) from head to tail -> rule
-    for start, directed, end in ((head, 2 * relation, tail), (tail, 2 * relation + 1, head)):
-        for paths in witness.tree.walk(witness.facts, np.array([start]), np.array([directed])):
+    found = []
+    for start, backwards, end in ((head, False, tail), (tail, True, head)):
+        for paths in tree.walk(known, np.array([start]), np.array([directed_id(relation, backwards)])):
             for branch in paths.branches[paths.ends == end].tolist():
                 rule = int(paths.rules[branch])
                 entities = (*(int(visited[branch]) for visited in paths.trail), end)
                 steps = tuple(rules.bodies[rule, : len(paths.trail)].tolist())
-                if directed % 2:
-                    steps, entities = tuple(step ^ 1 for step in steps[::-1]), entities[::-1]
-                if confidence[rule] >= confidence[chains.setdefault((steps, entities), rule)]:
-                    chains[steps, entities] = rule
+                if backwards:
+                    steps, entities = tuple(map(reverse, steps[::-1])), entities[::-1]
+                found.append((_Chain(steps, entities), rule))
+    return found
 
-    # Among one rule's chains, those through less connected entities say more.
-    degrees = witness.facts.degrees
-    ordered = sorted(chains, key=lambda chain: (-confidence[chains[chain]], degrees[list(chain[1])].sum()))
-    firsts = set({steps: (steps, entities) for steps, entities in reversed(ordered)}.values())
-    rows = []
-    for steps, entities in sorted(ordered, key=lambda chain: chain not in firsts)[:top]:
-        rule = chains[steps, entities]
-        links = [
-            (a, step // 2, b)[:: -1 if step % 2 else 1]
-            for a, step, b in zip(entities, steps, entities[1:], strict=False)
-        ]
-        named = lookup.columns(np.array(links))
-        labels = [lookup.relations.label(step // 2) for step in steps]
-        arrows = [f"<-[{label}]-" if step % 2 else f"-[{label}]->" for step, label in zip(steps, labels, strict=True)]
-        stops = [lookup.entities.label(entity) for entity in entities]
-        rows.append(
-            {
-                "chain": " ".join(
-                    [stops[0], *(f"{arrow} {stop}" for arrow, stop in zip(arrows, stops[1:], strict=True))]
-                ),
-                "confidence": float(confidence[rule]),
-                "support": int(rules.support[rule]),
-                "rule": " / ".join("^" * (step % 2) + label for step, label in zip(steps, labels, strict=True)),
-                "facts": list(zip(named["head"], named["relation"], named["tail"], strict=True)),
-            }
-        )
-    return rows
+
+def _forwards_if_undirected(step: int, lookup: Lookup) -> int:
+    return directed_id(base_relation(step)) if base_relation(step) in lookup.graph.undirected else step
+
+
+def _named(chain: _Chain, lookup: Lookup) -> dict[str, Any]:
+    words, rule, facts = [lookup.entities.label(chain.entities[0])], [], []
+    for step, (start, end) in zip(chain.steps, pairwise(chain.entities), strict=True):
+        relation = base_relation(step)
+        label = lookup.relations.label(relation)
+        if is_backwards(step):
+            words.append(f"<-[{label}]-")
+            rule.append(f"^{label}")
+            facts.append((end, relation, start))
+        else:
+            words.append(f"-[{label}]-" if relation in lookup.graph.undirected else f"-[{label}]->")
+            rule.append(label)
+            facts.append((start, relation, end))
+        words.append(lookup.entities.label(end))
+    return {"chain": " ".join(words), "rule": " / ".join(rule), "facts": lookup.graph.named(np.array(facts))}

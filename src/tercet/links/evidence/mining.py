@@ -5,13 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from tercet.graph.arrays import run_starts, spread
-from tercet.graph.index import FactIndex, forwards, reverse, turned
-from tercet.links.evidence.rule_evidence import find_hits
-from tercet.links.evidence.rules import MAX_WAYS, Rules, RuleTree
+from tercet.graph.index import FactIndex, base_relation, forwards, reverse, turned
+from tercet.links.evidence.rules import MAX_WAYS, Rules, RuleTree, find_hits
+from tercet.links.options import TrainOptions
+from tercet.seeds import stream
 
 _WALKS_AT_ONCE = 1 << 18
 _PATHS_AT_ONCE = 1 << 21
 _LEAST_SUPPORT, _LEAST_CONFIDENCE = 2, 0.002
+# At an effort of 1, these keep mining to about a tenth of a default training, and a question to a few milliseconds.
+_LARGEST_SIZE, _SPARSE_BELOW = 300_000, 5  # facts, and facts for each entity
+_WALKS_PER_FACT, _MOST_WALKS = 8, 400_000
+_PATHS_PER_FACT, _MOST_COUNTED_PATHS = 200, 15_000_000
+_RULES, _QUESTION_PATHS, _MOST_QUESTION_PATHS = 100, 200, 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +28,22 @@ class MiningBudget:
     counted_paths: int  # followed to count support, over all relations
     question_paths: int  # that the kept rules may follow for an average question
 
+    @staticmethod
+    def of(options: TrainOptions, facts: int, entities: int) -> "MiningBudget":
+        size, effort = min(facts, _LARGEST_SIZE), options.evidence_effort
+        # Chains can be longer where few facts branch off each step.
+        further_steps = (2 if options.recipe == "best" else 1) if facts < _SPARSE_BELOW * entities else 0
+        return MiningBudget(
+            steps=3 + further_steps,
+            walks=round(effort * min(_WALKS_PER_FACT * size, _MOST_WALKS)),
+            rules=round(_RULES * effort**0.6) + 1,
+            counted_paths=round(effort * min(_PATHS_PER_FACT * size, _MOST_COUNTED_PATHS)),
+            question_paths=round(min(_QUESTION_PATHS * effort, _MOST_QUESTION_PATHS)) + 1,
+        )
+
 
 def mine_rules(triples: np.ndarray, facts: FactIndex, budget: MiningBudget, seed: int) -> Rules:
-    rng = np.random.default_rng([seed, 4])
+    rng = stream(seed, "mining")
     sizes = np.bincount(triples[:, 1], minlength=facts.directed_relations // 2)
     # Large relations are asked about more, and small ones need their share: the square root is the compromise.
     shares = np.sqrt(sizes) / np.sqrt(sizes).sum()
@@ -32,9 +51,9 @@ def mine_rules(triples: np.ndarray, facts: FactIndex, budget: MiningBudget, seed
     kept = [Rules(relations[:0], bodies[:0], relations[:0], relations[:0])]
     for chosen in np.split(np.arange(len(relations)), run_starts(relations))[1:]:
         relation = int(relations[chosen[0]])
-        paths = budget.counted_paths * shares[relation // 2] / 2
+        paths = budget.counted_paths * shares[base_relation(relation)] / 2
         kept.append(_select(*_count(facts, relation, bodies[chosen], paths, rng), budget))
-    return Rules(*(np.concatenate(arrays) for arrays in zip(*(vars(rules).values() for rules in kept), strict=True)))
+    return Rules.joined(kept)
 
 
 def _propose(
@@ -130,7 +149,7 @@ def _count(
     facts: FactIndex, relation: int, bodies: np.ndarray, paths: float, rng: np.random.Generator
 ) -> tuple[Rules, np.ndarray]:
     """The rules, counted from as many of the relation's heads as `paths` allows, and their paths for a question."""
-    uses = facts.role_counts(relation ^ 1)
+    uses = facts.role_counts(reverse(relation))
     heads = rng.permutation(np.flatnonzero(uses))
     relations = np.full(len(bodies), relation, np.int32)
     tree = RuleTree(relations, bodies, facts.directed_relations)

@@ -1,114 +1,100 @@
-"""What the rules say of each entity that they reach, as numbers for the blend."""
+"""Mined rules as evidence: what they say of each entity that they reach."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 
 from tercet.graph.arrays import find, run_starts
+from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex
-from tercet.links.evidence.rules import Rules, RuleTree
+from tercet.links.evidence.explanation import explain
+from tercet.links.evidence.mining import MiningBudget, mine_rules
+from tercet.links.evidence.rules import Rules, RuleTree, find_hits
+from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
+from tercet.links.lookup import Lookup
+from tercet.links.options import TrainOptions
 
-FEATURES = 10
 _LOCAL_PRIOR = 3  # pairs' worth of the rule's overall confidence, in its confidence for one head
+_LOG_FLOOR = np.float32(1e-3)
+_LOGGED = ("best", "second", "noisy_or", "best_local", "total_local", "paths", "path_share", "count")
+_SAVED = ("relations", "bodies", "support", "pairs")
 
 
-class Hits(NamedTuple):
-    """Each distinct (question, entity, rule) that a path joins, in that order, and by how many paths."""
+class RuleEvidence(Source):
+    """A relation's rules must be ordered from the most confident down."""
 
-    questions: np.ndarray
-    entities: np.ndarray
-    rules: np.ndarray
-    paths: np.ndarray
+    name = "rules"
+    network: ClassVar = {**{f"rules.log_{name}": 0.4 for name in _LOGGED}, "rules.best": 3.0, "rules.direct": 1.0}
 
-
-def find_hits(tree: RuleTree, rules: int, facts: FactIndex, heads: np.ndarray, relations: np.ndarray) -> Hits:
-    rule_bits, entity_bits = rules.bit_length(), facts.entities.bit_length()
-    codes = [np.empty(0, np.int64)]
-    for paths in tree.walk(facts, heads, relations):
-        branch_codes = (paths.questions << (entity_bits + rule_bits)) | paths.rules
-        codes.append(branch_codes[paths.branches] | (paths.ends.astype(np.int64) << rule_bits))
-    ordered = np.concatenate(codes)
-    ordered.sort()
-    firsts = run_starts(ordered)
-    distinct = ordered[firsts]
-    cells = distinct >> rule_bits
-    return Hits(
-        cells >> entity_bits,
-        cells & ((1 << entity_bits) - 1),
-        distinct & ((1 << rule_bits) - 1),
-        np.diff(firsts, append=len(ordered)),
-    )
-
-
-class Evidence(NamedTuple):
-    """One entry for each (question, entity) that some rule reaches, in that order."""
-
-    questions: np.ndarray
-    entities: np.ndarray
-    known: np.ndarray
-    features: np.ndarray  # (FEATURES, entries)
-
-
-class RuleEvidence:
-    """Gathers evidence. A relation's rules must be ordered from the most confident down."""
-
-    def __init__(self, rules: Rules, facts: FactIndex) -> None:
-        self.rules, self.facts = rules, facts
-        self.tree = RuleTree(rules.relations, rules.bodies, facts.directed_relations)
+    def __init__(self, rules: Rules, relations: int) -> None:
+        self.rules = rules
+        self.tree = RuleTree(rules.relations, rules.bodies, 2 * relations)
         self._confidence = rules.confidence
         self._surprise = -np.log1p(-self._confidence)
         self._direct = (rules.bodies[:, 1:] < 0).all(1) * (1 + self._confidence)
-        self._first_rule = np.searchsorted(rules.relations, np.arange(facts.directed_relations + 1))
+        self._first_rule = np.searchsorted(rules.relations, np.arange(2 * relations + 1))
 
-    def each(self, questions: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Evidence]:
-        """For each pair of heads and relations. NumPy works on one core, so a few pairs are taken side by side."""
-        if len(questions) == 1:
-            yield self(*questions[0])
-            return
-        threads = min(torch.get_num_threads(), 8)
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(questions), 2 * threads):
-                yield from list(pool.map(lambda pair: self(*pair), questions[start : start + 2 * threads]))
+    @classmethod
+    def fit(cls, graph: Graph, known: FactIndex, options: TrainOptions) -> Self:
+        budget = MiningBudget.of(options, len(graph.triples), len(graph.entities))
+        return cls(mine_rules(graph.triples, known, budget, options.seed), len(graph.relations))
 
-    def __call__(self, heads: np.ndarray, relations: np.ndarray) -> Evidence:
-        hits = find_hits(self.tree, len(self.rules), self.facts, heads, relations)
-        cells = hits.questions * self.facts.entities + hits.entities
-        firsts = run_starts(cells)
-        rule_counts = np.diff(firsts, append=len(cells))
-        entries = np.repeat(np.arange(len(firsts)), rule_counts)
-        asked, tails = self.facts.answers(heads, relations)
-        known = np.zeros(len(firsts) + 1, bool)
-        known[find(cells[firsts], asked * self.facts.entities + tails)] = True
-        known = known[:-1]
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self.rules, name) for name in _SAVED}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray], relations: int) -> Self:
+        return cls(Rules(*(arrays[name] for name in _SAVED)), relations)
+
+    def reasons(self, known: FactIndex, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
+        return explain(self.rules, self.tree, known, lookup, triple, top)
+
+    def examine(self, known: FactIndex, questions: Questions) -> Findings:
+        heads, relations = questions
+        hits = find_hits(self.tree, len(self.rules), known, heads, relations)
+        hit_cells = hits.questions * known.entities + hits.entities
+        firsts = run_starts(hit_cells)
+        cells, rule_counts = hit_cells[firsts], np.diff(firsts, append=len(hit_cells))
+        cell_of_hit = np.repeat(np.arange(len(cells)), rule_counts)
+        asked, tails = known.answers(heads, relations)
+        is_known = np.zeros(len(cells) + 1, bool)  # the spare place takes the answers that no rule reaches
+        is_known[find(cells, asked * known.entities + tails)] = True
+        is_known = is_known[cell_of_hit]
 
         # How each rule fares for this very head, leaving the entity in question out of the count.
         rules_asked = np.diff(self._first_rule)[relations]
         uses = hits.rules + (np.cumsum(rules_asked) - rules_asked - self._first_rule[relations])[hits.questions]
-        confidence, is_known = self._confidence[hits.rules], known[entries]
+        confidence = self._confidence[hits.rules]
         reached = np.bincount(uses).astype(np.float32)
         right = np.bincount(uses[is_known], minlength=len(reached)).astype(np.float32)
         local = (right[uses] - is_known + _LOCAL_PRIOR * confidence) / (reached + (_LOCAL_PRIOR - 1))[uses]
         weighted_paths = hits.paths.astype(np.float32) * confidence
 
-        def total(values: np.ndarray, how: np.ufunc = np.add) -> np.ndarray:
-            totals = np.zeros(len(firsts), np.float32)
-            how.at(totals, entries, values)
+        def by_cell(values: np.ndarray, how: np.ufunc = np.add) -> np.ndarray:
+            totals = np.zeros(len(cells), np.float32)
+            how.at(totals, cell_of_hit, values)
             return totals
 
-        features = np.empty((FEATURES, len(firsts)), np.float32)
-        features[0] = confidence[firsts]
-        features[1] = confidence.take(firsts + 1, mode="clip") * (rule_counts > 1)
-        features[2] = total(self._surprise[hits.rules])  # the noisy-or, as −log(1 − p)
-        features[3] = total(local, np.maximum)
-        features[4] = total(local)
-        features[5] = total(weighted_paths)
-        features[6] = total(weighted_paths / np.bincount(uses, hits.paths).astype(np.float32)[uses])
-        features[7] = rule_counts
-        np.log(features[:8] + 1e-3, out=features[:8])
-        features[:8] *= 0.4
-        features[8] = 3 * confidence[firsts]
-        features[9] = total(self._direct[hits.rules], np.maximum)
-        return Evidence(hits.questions[firsts], hits.entities[firsts], known, features)
+        best = confidence[firsts]
+        logged = {
+            "best": best,
+            "second": confidence.take(firsts + 1, mode="clip") * (rule_counts > 1),
+            "noisy_or": by_cell(self._surprise[hits.rules]),  # as −log(1 − p)
+            "best_local": by_cell(local, np.maximum),
+            "total_local": by_cell(local),
+            "paths": by_cell(weighted_paths),
+            "path_share": by_cell(weighted_paths / np.bincount(uses, hits.paths).astype(np.float32)[uses]),
+            "count": rule_counts.astype(np.float32),
+        }
+        features = {f"rules.log_{name}": np.log(values + _LOG_FLOOR) for name, values in logged.items()}
+        features |= {"rules.best": best, "rules.direct": by_cell(self._direct[hits.rules], np.maximum)}
+        return _Reached(cells, best + _LOG_FLOOR, features)
+
+
+class _Reached(Findings):
+    def __init__(self, cells: np.ndarray, chances: np.ndarray, features: Features) -> None:
+        self.cells, self.chances, self._features = cells, chances, features
+
+    def features(self, cells: Cells) -> Features:
+        places = find(self.cells, cells.ids)  # -1 for a cell that no rule reaches, which reads the appended 0
+        return {name: np.append(values, np.float32(0))[places] for name, values in self._features.items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.graph.arrays import spread
+from tercet.graph.arrays import run_starts, spread
 from tercet.graph.index import FactIndex
 
 MAX_WAYS = 2000
@@ -31,6 +31,10 @@ class Rules:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Rules":
         return Rules(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @staticmethod
+    def joined(parts: list["Rules"]) -> "Rules":
+        return Rules(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rules)))
 
     @property
     def confidence(self) -> np.ndarray:
@@ -95,3 +99,31 @@ def _advance(
     ends = facts.tails[positions]
     fresh = np.logical_and.reduce([entities[branches] != ends for entities in trail])
     return branches[fresh], ends[fresh]
+
+
+class Hits(NamedTuple):
+    """Each distinct (question, entity, rule) that a path joins, in that order, and by how many paths."""
+
+    questions: np.ndarray
+    entities: np.ndarray
+    rules: np.ndarray
+    paths: np.ndarray
+
+
+def find_hits(tree: RuleTree, rules: int, facts: FactIndex, heads: np.ndarray, relations: np.ndarray) -> Hits:
+    rule_bits, entity_bits = rules.bit_length(), facts.entities.bit_length()
+    codes = [np.empty(0, np.int64)]
+    for paths in tree.walk(facts, heads, relations):
+        branch_codes = (paths.questions << (entity_bits + rule_bits)) | paths.rules
+        codes.append(branch_codes[paths.branches] | (paths.ends.astype(np.int64) << rule_bits))
+    ordered = np.concatenate(codes)
+    ordered.sort()
+    firsts = run_starts(ordered)
+    distinct = ordered[firsts]
+    cells = distinct >> rule_bits
+    return Hits(
+        cells >> entity_bits,
+        cells & ((1 << entity_bits) - 1),
+        distinct & ((1 << rule_bits) - 1),
+        np.diff(firsts, append=len(ordered)),
+    )

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tercet.graph.index import reverse
 from tercet.links.scoring.scorer import Scorer
+from tercet.links.scoring.shares import expected_missing
 
 MOST_PREDICTED = 0.9999
 _WIDEST_GAP = 30.0  # between two scores: past it, products would be denormal, and slow
 _MISSING_PER_KNOWN, _SHARE_POWER, _NEW_MASS_POWER, _LEAD_POWER, _LEAD_FLOOR = 0.01, 0.55, 0.2, 0.35, 1e-3
-_FEW_TAILS = 4
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,8 @@ class CalibratedAtoms(Atoms):
     trusts_known = True
 
     def promise(self, relation: int) -> np.ndarray:
-        """Good and Turing's estimate: a head with c tails lacks in proportion to (c + 1) · heads[c + 1] / heads[c].
-
-        So a head that has its one birthplace lacks none, and one that has no birthplace may well lack it.
-        """
-        counts = self.scorer.known.role_counts(relation ^ 1)
-        few, heads = np.arange(_FEW_TAILS), np.bincount(counts, minlength=_FEW_TAILS + 1)
-        # Where heads are scarce, the added halves pull the estimate towards the count itself.
-        estimates = (few + 1) * (heads[few + 1] + 0.5) / (heads[few] + 0.5 * (few + 1) / few.clip(min=0.1))
-        return np.where(counts < _FEW_TAILS, estimates.take(counts, mode="clip"), counts).astype(np.float32)
+        counts = self.scorer.known.role_counts(reverse(relation))
+        return expected_missing(counts, counts)
 
     def _values(self, scores: Tensor, heads: np.ndarray, relation: int) -> Tensor:
         rows, tails = self.scorer.known.answers(heads, np.full(len(heads), relation))
@@ -73,4 +67,4 @@ class CalibratedAtoms(Atoms):
         missing = _MISSING_PER_KNOWN * torch.from_numpy(self.promise(relation)[heads]).to(scores.device)
         missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - lead) ** _LEAD_POWER
         log_odds = shares.mul_(_SHARE_POWER).add_((missing.log() + _SHARE_POWER * lead.log())[:, None])
-        return log_odds.sigmoid_()
+        return log_odds.sigmoid_() if self.scorer.roles is None else log_odds.sigmoid_().masked_fill_(scores.isinf(), 0)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.graph.index import FactIndex
+from tercet.graph.index import FactIndex, reverse
 from tercet.links.queries.search import BY_KNOWN_FACT, Found
 from tercet.links.queries.tree import And, Node, Not, Or, Step, children, proved
 
@@ -36,7 +36,7 @@ def best_chain(node: Node, found: Found, entity: int, known: FactIndex, against:
             sources = found.parts[0].values[0]
             head = BY_KNOWN_FACT if found.heads is None else int(found.heads[0, entity])
             if head == BY_KNOWN_FACT:
-                heads = known.answers(np.array([entity]), np.array([relation ^ 1]))[1]
+                heads = known.answers(np.array([entity]), np.array([reverse(relation)]))[1]
                 head = int(heads[sources[heads].argmax()])
             link = Link(head, relation, entity, float(value / sources[head]), against, variable)
             return [*best_chain(source, found.parts[0], head, known, against), link]

@@ -5,6 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from tercet.errors import InputError
+from tercet.graph.index import reverse
 from tercet.links.queries.syntax import MAX_DEPTH, MAX_STEPS, Absent, Group, Pattern, Query, Union, is_hidden, refusal
 from tercet.links.queries.tree import And, Anything, Entity, Node, Not, Or, Step
 
@@ -100,7 +101,9 @@ class _Planner:
             raise self._refusal(cause, joint)
         if depth >= MAX_DEPTH:
             raise self._refusal(f"the query is deeper than the limit of {MAX_DEPTH} steps from the answer", joint)
-        source, relation = (joint.head, joint.relation) if joint.tail == variable else (joint.tail, joint.relation ^ 1)
+        source, relation = (
+            (joint.head, joint.relation) if joint.tail == variable else (joint.tail, reverse(joint.relation))
+        )
         if isinstance(source, int):
             return Step(Entity(source), relation)
         return Step(self.grow(source, rest, depth + 1), relation, None if is_hidden(source) else source)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.errors import InputError
-from tercet.graph.index import FactIndex
+from tercet.graph.index import FactIndex, directed_id, reverse
 from tercet.graph.names import Names
 from tercet.io.betae import QueryFolder
 from tercet.links.lookup import Lookup
@@ -29,16 +29,18 @@ def align(folder: QueryFolder, lookup: Lookup, known: FactIndex, split: str) -> 
     """
     numbers = [str(id) for id in range(2 * len(folder.relations))]
     if numbered := set(lookup.graph.relations) == set(numbers):
-        relations = 2 * lookup.relations.ids(numbers)
+        relations = directed_id(lookup.relations.ids(numbers))
     else:
-        forward = 2 * _ids(folder.relations, lookup.relations, "relations", folder)
-        relations = np.stack([forward, forward + 1], axis=1).ravel()
+        forward = directed_id(_ids(folder.relations, lookup.relations, "relations", folder))
+        relations = np.stack([forward, reverse(forward)], axis=1).ravel()
     names = [str(id) for id in range(len(folder.entities))] if numbered else folder.entities
     entities = _ids(names, lookup.entities, "entities", folder)
 
     def is_known(facts: np.ndarray) -> np.ndarray:
-        heads, directed, tails = entities[facts[:, 0]], 2 * facts[:, 1], entities[facts[:, 2]]
-        return known.contains(heads, relations[directed], tails) | known.contains(tails, relations[directed + 1], heads)
+        heads, directed, tails = entities[facts[:, 0]], directed_id(facts[:, 1]), entities[facts[:, 2]]
+        return known.contains(heads, relations[directed], tails) | known.contains(
+            tails, relations[reverse(directed)], heads
+        )
 
     train = folder.facts("train")
     if numbered and not is_known(train).all():  # numbers line up with any other set's, and mean something else there
@@ -52,7 +54,7 @@ def align(folder: QueryFolder, lookup: Lookup, known: FactIndex, split: str) -> 
             cause = (
                 f"the run was trained on {len(leaked):,} of the query set's held-out {part} facts, such as {example}"
             )
-            raise InputError(f"{cause}; train on the set's own splits, without refit", folder.path)
+            raise InputError(f"{cause}; train on the set's own splits, without --refit", folder.path)
     return Alignment(entities, relations)
 
 

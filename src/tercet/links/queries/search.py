@@ -101,7 +101,7 @@ def choose_search(run: Run, scorer: Scorer, options: SearchOptions, traced: bool
     if options.method == "paper":
         binary = run.embedding.members[0].settings.strategy in ("kvsall", "negative")
         return Search(Atoms(scorer, binary), options.beam or _PAPER_BEAM, traced)
-    entities = len(run.graph.entities)
+    entities = len(scorer.graph.entities)
     beam = options.beam or min(max(_NARROWEST_BEAM, _BEAM_CELLS // entities), entities)
     return Search(CalibratedAtoms(scorer), beam, traced)
 

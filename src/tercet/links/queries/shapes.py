@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.graph.arrays import run_starts
-from tercet.graph.index import FactIndex
+from tercet.graph.index import FactIndex, reverse
 from tercet.graph.split import PARTS, Split
 from tercet.links.queries.tree import And, Entity, Node, Not, Or, Step, outline, proved
 
@@ -88,8 +88,8 @@ class _Walker:
                     return None
                 back = self._pick(choices)
                 neighbour = self._pick(self._facts.answers(np.array([entity]), np.array([back]))[1])
-                filled = self._fill(source, neighbour, back ^ 1)
-                return filled and Step(filled, back ^ 1)
+                filled = self._fill(source, neighbour, reverse(back))
+                return filled and Step(filled, reverse(back))
             case Not(part):
                 filled = self._fill(part, entity, None)
                 return filled and Not(filled)

@@ -8,6 +8,7 @@ from itertools import count
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from tercet.errors import InputError
+from tercet.graph.index import directed_id, is_backwards, reverse
 from tercet.graph.names import Names
 from tercet.links.lookup import Lookup
 
@@ -205,7 +206,7 @@ class _Reader:
                 stops = [head, *(f"/{next(self._stops)}" for _ in relations[1:]), self._term(end)]
                 for start, relation, stop in zip(stops, relations, stops[1:], strict=False):
                     # Always forwards, so that the same pattern written both ways is seen to be the same.
-                    first, last = (stop, start) if relation % 2 else (start, stop)
+                    first, last = (stop, start) if is_backwards(relation) else (start, stop)
                     patterns.append(Pattern(first, relation & ~1, last, at))
         return patterns
 
@@ -216,10 +217,10 @@ class _Reader:
                 raise refusal(
                     f"the query has more steps than the limit of {MAX_STEPS}", self._text, path.start_pos or 0
                 )
-            return [2 * self._id(path, self._lookup.relations)]
+            return [directed_id(self._id(path, self._lookup.relations))]
         self._check_depth(path, depth)
         relations = [relation for link in path.children for relation in self._path(link, depth + 1)]
-        return [relation ^ 1 for relation in relations[::-1]] if path.data == "inverse" else relations
+        return [reverse(relation) for relation in relations[::-1]] if path.data == "inverse" else relations
 
     def _term(self, token: Token) -> str | int:
         return token[1:] if token.type == "VARIABLE" else self._id(token, self._lookup.entities)

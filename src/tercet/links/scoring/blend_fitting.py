@@ -1,27 +1,32 @@
-"""Fitting the blend on validation facts."""
+"""Fitting the blend on facts that the embedding and the evidence have not seen."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.arrays import find
-from tercet.graph.index import both_directions, index_near
+from tercet.graph.index import FactIndex, both_directions, index_near
 from tercet.links.embedding.optimizer import RowOptimizer
-from tercet.links.evidence.rule_evidence import RuleEvidence
-from tercet.links.ranking import FilteredRanks, blocks
-from tercet.links.scoring.blend import TIE_VALUE, Blend, network_inputs, priors, relation_runs, ties
-from tercet.links.scoring.scorer import Scorer
+from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
+from tercet.links.evidence.source import Questions
+from tercet.links.options import TrainOptions
+from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds
+from tercet.links.scoring.blend import Blend, Inputs
+from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
+from tercet.links.scoring.scorer import Evidence, Scorer
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
 
-FEWEST_FACTS = 100
 _BATCH, _RATE, _CHECKS = 256, 0.02, 8
 _OWN_PULL, _SHARED_PULL = 4.0, 0.5  # precisions of the Gaussian priors on the weights
 _CLEARLY_WORSE = 0.97
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
+_SCORES = 300_000_000  # that the default may work out: a few seconds
+_ASIDE_EVERY = 5
+_VOUCHED_MASS = _EVEN_MASS = 0.3  # of the draw of rivals, beside a mass of 1 by the embedding's softmax
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,34 +35,110 @@ class FittingBudget:
     rivals: int
     steps: int
 
+    @staticmethod
+    def of(options: TrainOptions, held_out: int, entities: int) -> "FittingBudget":
+        best = options.recipe == "best"
+        affordable = max(500, round(options.evidence_effort * _SCORES / (2 * entities)))
+        facts = min(held_out, affordable, 20_000 if best else 6_000)
+        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=(60 + facts // 25) * (3 if best else 1))
 
-class _Table(NamedTuple):
+
+class Table(NamedTuple):
     """Questions by (answer, sampled rivals). Each rival's `log_weights` makes it stand for those not drawn."""
 
     relations: Tensor
     linear: Tensor
-    inputs: Tensor
-    reached: Tensor
+    network: Tensor
+    vouched: Tensor
     log_weights: Tensor
 
 
-def fit_blend(scorer: Scorer, valid: np.ndarray, budget: FittingBudget, seed: int) -> Blend | None:
-    """None if there are too few validation facts, or if a fifth of them, set aside, clearly rank worse with it."""
-    rng = stream(seed, "blend")
-    facts = both_directions(valid[rng.permutation(len(valid))[: budget.facts]]).astype(np.int64)
-    is_new = ~scorer.known.contains(*facts.T)
-    if is_new.sum() < 2 * FEWEST_FACTS or scorer.witness is None:
+def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend | None:
+    """None if there are too few facts, or if a fifth of them, set aside, clearly rank worse with it."""
+    scorer, rng = exercises[0].scorer, stream(options.seed, "blend")
+    budget = FittingBudget.of(options, sum(len(each.triples) for each in exercises), len(scorer.graph.entities))
+    blend = Blend.of([*scorer.sources, EmbeddingEvidence(scorer.model)], scorer.known.directed_relations)
+    tables, aside, repeats = [], [], []
+    for exercise in exercises:
+        triples = exercise.triples[rng.permutation(len(exercise.triples))[: budget.facts]]
+        if len(triples):
+            tables.append(
+                tabulate(replace(exercise.scorer, blend=blend), exercise, triples, budget.rivals, options.seed)
+            )
+            aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2))
+            repeats.append(np.full(2 * len(triples), exercise.weight))
+    if sum(len(table.relations) for table in tables) < 2 * FEWEST_FACTS:
         return None
-    aside = np.tile(np.arange(len(facts) // 2) % 5 == 0, 2)[is_new]
-    table = _tabulate(scorer, scorer.witness, valid, facts[is_new], budget.rivals, seed)
-    plain = _estimated_mrr(Blend(scorer.known.directed_relations), table, np.flatnonzero(aside))
-    blend = _descend(Blend(scorer.known.directed_relations), table, aside, budget.steps, rng)
-    return blend if _estimated_mrr(blend, table, np.flatnonzero(aside)) > _CLEARLY_WORSE * plain else None
+    table = Table(*map(torch.cat, zip(*tables, strict=True)))
+    questions = np.repeat(np.arange(len(table.relations)), np.concatenate(repeats))
+    is_aside = np.concatenate(aside)[questions]
+    plain = _estimated_mrr(blend, table, questions[is_aside])
+    blend = _descend(blend, table, questions[~is_aside], questions[is_aside], budget.steps, rng)
+    return blend if _estimated_mrr(blend, table, questions[is_aside]) > _CLEARLY_WORSE * plain else None
 
 
-def _descend(blend: Blend, table: _Table, aside: np.ndarray, steps: int, rng: np.random.Generator) -> Blend:
+def table_scores(blend: Blend, table: Table, questions: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The scores of these questions' answers and rivals, and their log weights."""
+    rows = Table(*(part.index_select(0, torch.from_numpy(questions)) for part in table))
+    return blend(Inputs(rows.linear, rows.network, rows.vouched), rows.relations), rows.log_weights
+
+
+def tabulate(scorer: Scorer, exercise: Exercise, triples: np.ndarray, rivals: int, seed: int) -> Table:
+    """A row for each of the triples forwards, then for each backwards."""
+    assert scorer.blend is not None
+    graph, entities = scorer.graph, len(scorer.graph.entities)
+    facts = both_directions(triples).astype(np.int64)
+    facts[:, 1] = scorer.asked_as(facts[:, 1])
+    true = index_near(graph, facts[:, 0], graph.triples, exercise.true)
+    draw, source = _RivalDraw(true, min(rivals, entities - 1), seed), EmbeddingEvidence(scorer.model)
+    planned, parts = blocks(facts[:, 1], entities), []
+    gathered = scorer.gather([Questions(facts[numbers, 0], facts[numbers, 1]) for numbers in planned])
+    for numbers, proposed in zip(planned, gathered, strict=True):
+        embedding = source.examine(scorer.known, proposed.questions)
+        scores = embedding.dense
+        if scorer.roles is not None:
+            scores = keep_to_kinds(scores.clone(), scorer.roles, facts[numbers, 1])
+        drawn, log_weights = draw(facts[numbers], scores, proposed)
+        columns = np.column_stack([facts[numbers, 2], drawn])
+        cells = (np.arange(len(numbers))[:, None] * entities + columns).ravel()
+        evidence = scorer.evidence_at(proposed.questions, [*proposed.findings, embedding], cells)
+        inputs = (
+            values.unflatten(0, columns.shape)
+            for values in scorer.blend.inputs(evidence.features, evidence.chances > 0)
+        )
+        parts.append((torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))))
+    order = torch.from_numpy(np.argsort(np.concatenate(planned)))
+    return Table(*(torch.cat(column)[order] for column in zip(*parts, strict=True)))
+
+
+class _RivalDraw:
+    """Without replacement, by the Gumbel trick, and mostly from those that look likely."""
+
+    def __init__(self, true: FactIndex, count: int, seed: int) -> None:
+        self._true, self._count = true, count
+        self._generator, self._noise = torch.Generator().manual_seed(seed), torch.empty(0)
+
+    def __call__(self, facts: np.ndarray, scores: Tensor, proposed: Evidence) -> tuple[np.ndarray, Tensor]:
+        """(facts, count) entities, and −log of each one's chance of being drawn."""
+        margins = FilteredRanks.of(facts, self._true).margins(scores)
+        chances = margins.softmax(1).nan_to_num_(0)
+        for found in proposed.findings:
+            if found.chances is not None:
+                chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
+        chances = chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(margins.isinf(), 0)
+        if len(self._noise) < len(scores):  # drawing it takes longer than all the rest, so the blocks share it
+            self._noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_(min=1e-9)
+        top = (chances / self._noise[: len(scores)]).topk(self._count + 1)
+        drawn = top.indices[:, :-1]
+        inclusion = -torch.expm1(-chances.gather(1, drawn) / top.values[:, -1:])
+        return drawn.numpy(), torch.where(top.values[:, :-1] > 0, -inclusion.log(), -torch.inf)
+
+
+def _descend(
+    blend: Blend, table: Table, taught: np.ndarray, aside: np.ndarray, steps: int, rng: np.random.Generator
+) -> Blend:
     """The running average of the weights, at the check where the questions set aside have the lowest loss."""
-    parameters, taught = dict(blend.named_parameters()), np.flatnonzero(~aside)
+    parameters = dict(blend.named_parameters())
     optimizer = RowOptimizer(parameters, "adam", _RATE, _BATCH)
     ensemble, checks = ParameterEnsemble(blend, power=2), []
     for step in range(steps):
@@ -69,75 +150,16 @@ def _descend(blend: Blend, table: _Table, aside: np.ndarray, steps: int, rng: np
         ensemble.update()
         if (steps - 1 - step) % -(-steps // _CHECKS) == 0:
             checks.append(ensemble.averaged().requires_grad_(False))
-    return min(checks, key=lambda averaged: float(_loss(averaged, table, np.flatnonzero(aside))))
+    return min(checks, key=lambda averaged: float(_loss(averaged, table, aside)))
 
 
-def _loss(blend: Blend, table: _Table, questions: np.ndarray) -> Tensor:
-    scores, log_weights = _scores(blend, table, questions)
+def _loss(blend: Blend, table: Table, questions: np.ndarray) -> Tensor:
+    scores, log_weights = table_scores(blend, table, questions)
     return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log().sum()
 
 
-def _scores(blend: Blend, table: _Table, questions: np.ndarray) -> tuple[Tensor, Tensor]:
-    relations, linear, inputs, reached, log_weights = (
-        part.index_select(0, torch.from_numpy(questions)) for part in table
-    )
-    scores = (linear * blend.weights(relations).unsqueeze(1)).sum(-1) + reached * blend.bonus(inputs, relations)
-    return scores, log_weights
-
-
 @torch.no_grad()
-def _estimated_mrr(blend: Blend, table: _Table, questions: np.ndarray) -> float:
-    scores, log_weights = _scores(blend, table, questions)
+def _estimated_mrr(blend: Blend, table: Table, questions: np.ndarray) -> float:
+    scores, log_weights = table_scores(blend, table, questions)
     ahead = ((scores[:, 1:] - scores[:, :1]).sign() + 1) / 2
     return float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean())
-
-
-def _tabulate(
-    scorer: Scorer, witness: RuleEvidence, valid: np.ndarray, facts: np.ndarray, rivals: int, seed: int
-) -> _Table:
-    """Rivals are drawn without replacement, by the Gumbel trick, mostly from those that look likely."""
-    graph, known = scorer.graph, witness.facts
-    true = index_near(graph, facts[:, 0], graph.triples, valid)
-    generator, entities = torch.Generator().manual_seed(seed), known.entities
-    rivals, noise, table = min(rivals, entities - 1), torch.empty(0), None
-    planned = blocks(facts[:, 1], entities)
-    gathered = witness.each([(facts[block, 0], facts[block, 1]) for block in planned])
-    for block, found in zip(planned, gathered, strict=True):
-        heads, relations, tails = facts[block].T
-        scores = scorer.model.scores(heads, relations).cpu()
-        inputs = network_inputs(known, found, scores, heads, relations)
-        rows, answers = np.arange(len(scores)), torch.from_numpy(tails)
-        margins = FilteredRanks(facts[block], true).margins(scores)
-        chances = margins.softmax(1).nan_to_num_(0)
-        chances.view(-1)[inputs.cells] += 0.3 * (inputs.values[:, 0] / 0.4).exp() / rivals**0.5
-        chances = chances.add_(0.3 / entities).masked_fill_(margins.isinf(), 0)
-        if len(noise) < len(scores):
-            noise = torch.empty_like(scores).exponential_(generator=generator).clamp_(min=1e-9)
-        top = (chances / noise[: len(scores)]).topk(rivals + 1)
-        drawn = top.indices[:, :-1]
-        inclusion = -torch.expm1(-chances.gather(1, drawn) / top.values[:, -1:])
-        log_weights = torch.where(top.values[:, :-1] > 0, -inclusion.log(), -torch.inf)
-
-        columns = torch.cat([answers[:, None], drawn], 1).numpy()
-        counts = np.empty((3, *columns.shape), np.float32)
-        for relation, run in relation_runs(relations):
-            tables = known.role_counts(relation), known.role_counts(relation ^ 1), known.degrees
-            counts[:, run] = [counted[columns[run]] for counted in tables]
-        own = np.take_along_axis(scores.numpy(), columns, 1)
-        cells = rows[:, None] * entities + columns
-        tied = [TIE_VALUE * (find(np.sort(places), cells) >= 0) for places in ties(known, heads, relations)]
-        linear = np.stack([own, *priors(*counts), *tied], axis=-1, dtype=np.float32)
-        entries = torch.from_numpy(find(inputs.cells, cells))
-        values = inputs.values[entries] if len(inputs.cells) else torch.zeros(*entries.shape, inputs.values.shape[1])
-        part = _Table(
-            torch.from_numpy(relations),
-            torch.from_numpy(linear),
-            values,
-            entries >= 0,
-            torch.nn.functional.pad(log_weights, (1, 0)),
-        )
-        table = table or _Table(*(array.new_empty(len(facts), *array.shape[1:]) for array in part))
-        for whole, array in zip(table, part, strict=True):
-            whole[block] = array
-    assert table is not None
-    return table

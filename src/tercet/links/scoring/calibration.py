@@ -1,126 +1,125 @@
-"""From scores to probabilities: a logistic regression that tells held-out facts from as many false triples."""
+"""From the shares of a triple's tail and head to its one probability."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from tercet.graph.index import both_directions, forwards, index_near
-from tercet.links.scoring.scorer import Scorer
-from tercet.seeds import stream
+from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.links.evidence.source import Features
+from tercet.links.scoring.mirror_images import MirrorImages
 
-FEWEST_EXAMPLES, MOST_EXAMPLES = 30, 4_000
-_RIDGE, _RELATION_RIDGE = 1.0, 2.0
+Meaning = Literal["missing", "verified", "even"]
 
-
-class Plausibility(NamedTuple):
-    """Of triples. Each array is (2, n): for the tail given the head, then for the head given the tail."""
-
-    delivered: np.ndarray
-    embedding: np.ndarray
-    log_share: np.ndarray  # of the softmax over all entities
-    log_share_of_new: np.ndarray  # of the softmax without the other known answers
-    log_known: np.ndarray  # log(1 + their number)
-
-    @property
-    def score(self) -> np.ndarray:
-        return self.delivered[0].astype(np.float32)
-
-    @property
-    def features(self) -> np.ndarray:
-        """(n, 8). The delivered score is left out, as its level differs from relation to relation."""
-        return np.concatenate(self[1:]).T
+WEIGHTS = ("linear", "bias", "offsets", "hidden", "hidden_bias", "output")
+_NETWORKS, _HIDDEN = 3, 12
+_STEPS, _RATE = 140, 0.05
+_LINEAR_PULL, _NETWORK_PULL, _RELATION_PULL = 2.0, 4.0, 10.0  # precisions of the Gaussian priors on the weights
+# Held-out facts hide among missing ones, so they cannot tell odds of 20 from 200. However sure a triple looks,
+# it is taken to be false this often, which keeps its odds under about 14 where a tenth of the facts are missing.
+_DOUBT = 0.008
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """logit = weights · (features, 1) + offsets[relation]."""
+    """logit = Σ_side linear[side] · x[side] + bias + offsets[relation] + network(x[0], x[1]) + network(x[1], x[0])"""
 
-    weights: np.ndarray
+    meaning: Meaning
+    missing: float | None
+    features: tuple[str, ...]
+    linear: np.ndarray
+    """(2, features)."""
+    bias: np.ndarray
     offsets: np.ndarray
+    hidden: np.ndarray
+    """(2 · features, units)."""
+    hidden_bias: np.ndarray
+    output: np.ndarray
+    mirror_images: MirrorImages = field(default_factory=MirrorImages.none)
+    refit_shift: float = 0.0
+    """Added to the logit, for a model that has learned the holdouts since the weights were fitted."""
 
-    def probability(self, measured: Plausibility, triples: np.ndarray) -> np.ndarray:
-        logits = np.einsum("nk,k->n", measured.features, self.weights[:-1]) + self.weights[-1]
-        return _sigmoid(logits + self.offsets[triples[:, 1]])
+    def logits(self, measured: Features, relations: np.ndarray) -> Tensor:
+        sides = torch.from_numpy(np.stack([measured[name] for name in self.features], axis=-1))
+        weights = {name: torch.from_numpy(getattr(self, name))[None].double() for name in WEIGHTS}
+        return _logits(weights, sides, torch.from_numpy(relations).long())[0] + self.refit_shift
 
+    def probability(self, measured: Features, relations: np.ndarray) -> np.ndarray:
+        chances = self.logits(measured, relations).sigmoid().numpy()
+        if self.missing is None:
+            return chances
+        return chances / (1 + chances * _DOUBT * (1 - self.missing) / self.missing)
 
-def plausibility(scorer: Scorer, triples: np.ndarray) -> Plausibility:
-    facts, known = both_directions(triples).astype(np.int64), scorer.known
-    is_known = known.contains(*facts.T)
-    values = np.empty((len(Plausibility._fields), len(facts)))
-    for asked, rows, block in scorer.blocks_for(facts):
-        cells = torch.from_numpy(rows), torch.from_numpy(facts[asked, 2])
-        shares = block.scores.log_softmax(1)
-        delivered, embedding, own = (table[cells].double().cpu().numpy() for table in (*block[1:], shares))
-        answered, tails = known.answers(*facts[block.questions, :2].T)
-        shares[torch.from_numpy(answered), torch.from_numpy(tails).long()] = -torch.inf
-        of_new = shares.logsumexp(1).double().cpu().numpy()[rows]
-        of_new = np.where(is_known[asked], np.logaddexp(of_new, own), of_new)
-        others = np.bincount(answered, minlength=len(shares))[rows] - is_known[asked]
-        values[:, asked] = delivered, embedding, own, own - of_new, np.log1p(others)
-    return Plausibility(*values.reshape(len(values), 2, len(triples)))
+    def with_relations(self, count: int) -> "Calibration":
+        return replace(self, offsets=np.pad(self.offsets, (0, count - len(self.offsets))))
 
-
-def calibrate(
-    scorer: Scorer, valid: np.ndarray, facts: int, seed: int, false: np.ndarray | None = None
-) -> Calibration | None:
-    """On up to so many validation facts, against `false` or else corrupted copies. None if either is too scarce."""
-    graph, rng = scorer.graph, stream(seed, "calibration")
-    true = valid[rng.permutation(len(valid))[:facts]]
-    true = true[~scorer.known.contains(*forwards(true).T)]
-    false = corrupt(scorer, valid, true, rng) if false is None else false[rng.permutation(len(false))[:facts]]
-    if min(len(true), len(false)) < FEWEST_EXAMPLES:
-        return None
-    triples = np.concatenate([true, false])
-    labels = np.arange(len(triples)) < len(true)
-    balance = np.where(labels, len(triples) / len(true), len(triples) / len(false)) / 2
-    return _regress(plausibility(scorer, triples).features, triples[:, 1], labels, balance, len(graph.relations))
+    def __str__(self) -> str:
+        if self.meaning == "missing":
+            absent = f"{100 * (self.missing or 0):.3g}% of the true facts are absent at random"
+            return f"probability: the chance that a triple which is not in the data is true, if {absent}"
+        false = "like the verified false triples" if self.meaning == "verified" else "made by swapping a head or tail"
+        return f"probability: the chance that a triple is true, if drawn from equally many facts and false ones {false}"
 
 
-def corrupt(scorer: Scorer, valid: np.ndarray, triples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each triple, if one can be found, one that is none of them and no training or validation fact: its head or
-    tail is swapped for another entity seen in that role or, one time in four, for any entity."""
-    graph = scorer.graph
-    true = index_near(graph, triples[:, ::2], graph.triples, valid, triples)
-    found, left = [triples[:0]], triples
-    for _ in range(20):
-        copies, sides = left.copy(), rng.integers(2, size=len(left))
-        roles = 2 * copies[:, 1] + 1 - sides
-        swaps = rng.integers(len(graph.entities), size=len(left))
-        for role in np.unique(roles):
-            if len(seen := np.flatnonzero(scorer.known.role_counts(role))):
-                chosen = (roles == role) & (rng.random(len(left)) < 0.75)
-                swaps[chosen] = rng.choice(seen, chosen.sum())
-        copies[np.arange(len(left)), 2 * sides] = swaps
-        is_true = true.contains(*forwards(copies).T)
-        found.append(copies[~is_true])
-        if not len(left := left[is_true]):
-            break
-    return np.concatenate(found)
+def ranks_answers(calibration: Calibration | None) -> bool:
+    """Whether answers are listed by probability. The even odds of format version 1 were not made for it."""
+    return calibration is not None and calibration.meaning != "even"
 
 
-def _regress(
-    features: np.ndarray, relations: np.ndarray, labels: np.ndarray, balance: np.ndarray, count: int
-) -> Calibration:
-    """Ridge logistic regression by damped Newton steps, on the weights and the relations' offsets in turn."""
-    centre, scale = features.mean(0), features.std(0) + 1e-6
-    design = np.column_stack([(features - centre) / scale, np.ones(len(features))])
-    weights, offsets = np.zeros(design.shape[1]), np.zeros(count)
-
-    def slopes() -> tuple[np.ndarray, np.ndarray]:
-        chances = _sigmoid(np.einsum("nk,k->n", design, weights) + offsets[relations])
-        return balance * (chances - labels), balance * (chances * (1 - chances) + 1e-3)
-
-    for _ in range(40):
-        errors, curvatures = slopes()
-        hessian = np.einsum("nk,nl->kl", design * curvatures[:, None], design) + _RIDGE * np.eye(len(weights))
-        weights -= np.linalg.solve(hessian, np.einsum("nk,n->k", design, errors) + _RIDGE * weights)
-        errors, curvatures = (np.bincount(relations, values, count) for values in slopes())
-        offsets -= (errors + _RELATION_RIDGE * offsets) / (curvatures + _RELATION_RIDGE)
-    plain = weights[:-1] / scale
-    return Calibration(np.append(plain, weights[-1] - plain @ centre), offsets)
+def _logits(weights: Mapping[str, Tensor], sides: Tensor, relations: Tensor) -> Tensor:
+    """(models, n), for weights with a leading axis of models and sides of shape (2, n, features)."""
+    both_orders = torch.cat([sides, sides.flip(0)], -1).flatten(0, 1)
+    hidden = (both_orders @ weights["hidden"]).add_(weights["hidden_bias"][:, None]).tanh_()
+    network = (hidden @ weights["output"][..., None]).view(len(hidden), 2, -1).sum(1)
+    linear = torch.einsum("msf,snf->mn", weights["linear"], sides)
+    return linear + network + weights["bias"] + weights["offsets"][:, relations]
 
 
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+def fit_weights(
+    measured: Features,
+    relations: np.ndarray,
+    relation_count: int,
+    start: Mapping[str, float],
+    loss: Callable[[Tensor], Tensor],
+) -> dict[str, Any]:
+    """The mean of a few small models, each of which minimises `loss`, a sum over its logits.
+
+    `start` names the features, each with the linear weight that it has on either side until the data says otherwise.
+    """
+    raw = np.stack([measured[name] for name in start], axis=-1)
+    centre, scale = raw.mean((0, 1)), raw.std((0, 1)) + 1e-2
+    prior = np.array(list(start.values()))
+    sides, base = (
+        torch.from_numpy(values.astype(np.float32)) for values in ((raw - centre) / scale, raw.sum(0) @ prior)
+    )
+
+    generator, width = torch.Generator().manual_seed(0), len(start)
+    hidden = torch.randn(_NETWORKS, 2 * width, _HIDDEN, generator=generator, dtype=torch.float32) / (2 * width) ** 0.5
+    shapes = {"linear": (1, width), "bias": (1,), "offsets": (relation_count,)}
+    shapes |= {"hidden_bias": (_HIDDEN,), "output": (_HIDDEN,)}
+    weights = {"hidden": hidden} | {name: hidden.new_zeros(_NETWORKS, *shape) for name, shape in shapes.items()}
+    pulls = {"linear": _LINEAR_PULL, "bias": 0.1, "offsets": _RELATION_PULL}
+    optimizer, asked = RowOptimizer(weights, "adam", _RATE, 1), torch.from_numpy(relations).long()
+    for step in range(_STEPS):
+        live = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+        total = loss(base + _logits(live | {"linear": live["linear"].expand(-1, 2, -1)}, sides, asked))
+        for (name, weight), gradient in zip(
+            weights.items(), torch.autograd.grad(total, list(live.values())), strict=True
+        ):
+            optimizer.step(name, gradient + pulls.get(name, _NETWORK_PULL) * weight, step)
+
+    # The standardisation goes into the weights, and the networks side by side make one.
+    fitted = {name: weight.double().numpy() for name, weight in weights.items()}
+    linear = fitted["linear"].mean((0, 1)) / scale
+    first = np.concatenate(fitted["hidden"], axis=1) / np.tile(scale, 2)[:, None]
+    return {
+        "linear": np.tile(linear + prior, (2, 1)),
+        "bias": fitted["bias"].mean(0) - 2 * linear @ centre,
+        "offsets": fitted["offsets"].mean(0),
+        "hidden": first,
+        "hidden_bias": fitted["hidden_bias"].ravel() - np.tile(centre, 2) @ first,
+        "output": fitted["output"].ravel() / _NETWORKS,
+    }

@@ -1,49 +1,179 @@
-"""Filtered ranking metrics of a scorer on some triples."""
+"""How a scorer ranks facts that it has not learned, beside cheap baselines."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from tercet.graph.arrays import run_starts
-from tercet.graph.index import both_directions, forwards, index_near
+from tercet.errors import InputError
+from tercet.graph.arrays import run_starts, sample_rows
+from tercet.graph.graph import Facts
+from tercet.graph.index import both_directions, forwards, index_near, is_backwards
 from tercet.links.models import Model
-from tercet.links.ranking import FilteredRanks, metrics
-from tercet.links.scoring.scorer import Scorer
+from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds, metrics
+from tercet.links.scoring.baselines import baselines
+from tercet.links.scoring.metrics import Ranks, interval, intervals, summarise
+from tercet.links.scoring.scorer import Askers, Scorer
 from tercet.links.shards import ALONE, Shards
+
+_SAMPLE_SCORES, _FEWEST_SAMPLED = 20_000_000, 200  # the baselines rank so many questions: under a second's work
+
+
+class Exam:
+    """Facts as questions in both directions.
+
+    A question's other answers among the `true` triples are no rivals. Facts with times are events, which may happen
+    again: there, only the answers of the same time are left out.
+    """
+
+    def __init__(self, scorer: Scorer, facts: Facts, true: np.ndarray) -> None:
+        self._scorer, self._facts = scorer, both_directions(facts.triples).astype(np.int64)
+        self._facts[:, 1] = scorer.asked_as(self._facts[:, 1])
+        self._askers = Askers(self._facts, None if facts.times is None else np.tile(facts.times, 2))
+        self.heads, self.relations = self._facts[self._askers.firsts, :2].T
+        self._true = None
+        if facts.times is None:
+            self._true = index_near(scorer.graph, self.heads, true, scorer.graph.stated_by(facts))
+        self._question_of = np.empty(len(self._facts), np.int64)
+        numbers, questions = self._askers.of(np.arange(len(self)))
+        self._question_of[numbers] = questions
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+    def rank(self, questions: np.ndarray, scores: Tensor, into: np.ndarray) -> None:
+        """Write the ranks of these questions' answers, from a row of scores for each."""
+        numbers, rows = self._askers.of(questions)
+        tails = self._facts[numbers, 2]
+        true = (
+            (rows, tails)
+            if self._true is None
+            else self._true.answers(self.heads[questions], self.relations[questions])
+        )
+        into[numbers] = FilteredRanks(tails, true, rows).ranks(scores)
+
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros((count, len(self._facts)))
+
+    def result(self, ranks: np.ndarray, questions: np.ndarray) -> Ranks:
+        """For the answers to these questions."""
+        roles, asked = self._scorer.roles, self._question_of
+        candidates = self._scorer.known.entities
+        if roles is not None:
+            candidates = (roles.fits @ np.bincount(roles.kinds.of_entity, minlength=roles.fits.shape[1]))[
+                self.relations
+            ]
+        answers = np.bincount(asked) if self._true is None else self._true.spans(self.heads, self.relations)[1]
+        facts, of_tail = np.arange(len(ranks)) % (len(ranks) // 2), is_backwards(self._facts[:, 1]) == 0
+        return Ranks(ranks, asked, facts, (candidates - answers)[asked], of_tail).where(np.isin(asked, questions))
+
+    def blocks(self, questions: np.ndarray) -> Iterator[np.ndarray]:
+        return (questions[block] for block in blocks(self.relations[questions], self._scorer.known.entities))
 
 
 def evaluate(
-    scorer: Scorer, true_triples: np.ndarray, triples: np.ndarray, last: Model | None = None, shards: Shards = ALONE
+    scorer: Scorer,
+    true: np.ndarray,
+    facts: Facts,
+    last: Model | None = None,
+    shards: Shards = ALONE,
+    *,
+    sampled: bool = False,
+    of_training: bool = False,
 ) -> dict[str, Any]:
-    """Both directions, filtered by every split and by the triples themselves. `last` is ranked too, if given.
+    """Metrics in both directions, filtered by the `true` triples. `last` is ranked too, if given.
 
-    Under `shards`, each process ranks its share of the facts.
+    Facts that the scorer has learned are counted and left out, unless they are `of_training`. With `sampled`, it ranks
+    only the questions that the baselines do. Under `shards`, each process ranks its share of the questions.
     """
-    graph, facts = scorer.graph, both_directions(triples).astype(np.int64)
-    true = index_near(graph, facts[:, 0], true_triples, triples)
-    delivered, embedding, last_ranks = all_ranks = np.zeros((3, len(facts)))
-    own = np.lexsort((facts[:, 0], facts[:, 1]))[shards.own(len(facts))]
-    for numbers, rows, block in scorer.blocks_for(facts[own]):
-        asked = own[numbers]
-        contest = FilteredRanks(facts[asked], true, rows)
-        delivered[asked] = ranks = contest.ranks(block.scores)
-        embedding[asked] = ranks if block.embedding is block.scores else contest.ranks(block.embedding)
+    graph, learned = scorer.graph, _learned(scorer, facts)
+    counts = {
+        "triples": len(facts),
+        "triples_with_unseen_entities": int((scorer.known.degrees[facts.triples[:, ::2]] == 0).any(1).sum()),
+        "triples_in_train": int(learned.sum()),
+    }
+    if not of_training:
+        if learned.all():
+            raise InputError(f"the model has learned all {len(facts):,} of these facts, so they would measure nothing")
+        facts = facts[~learned]
+    exam = Exam(scorer, facts, true)
+    sample = sample_rows(np.arange(len(exam)), max(_FEWEST_SAMPLED, _SAMPLE_SCORES // len(graph.entities)), 0)
+    asked = sample if sampled else np.arange(len(exam))
+
+    own = asked[shards.own(len(asked))]
+    delivered, embedding, last_ranks = all_ranks = exam.blank(3)
+    for numbers, scores, plain in scorer.blocks(exam.heads[own], exam.relations[own]):
+        exam.rank(own[numbers], scores, delivered)
+        if plain is not scores:
+            exam.rank(own[numbers], plain, embedding)
         if last is not None:
-            last_ranks[asked] = contest.ranks(last.scores(*facts[own[block.questions], :2].T))
+            relations = exam.relations[own[numbers]]
+            scores = keep_to_kinds(last.scores(exam.heads[own[numbers]], relations), scorer.roles, relations)
+            exam.rank(own[numbers], scores, last_ranks)
     all_ranks[:] = shards.sum_(torch.from_numpy(all_ranks).to(scorer.model.entities.device)).cpu().numpy()
 
-    order = np.argsort(facts[:, 1] // 2, kind="stable")
-    by_relation = [
-        {"relation": graph.relations[facts[group[0], 1] // 2], "triples": len(group) // 2} | metrics(delivered[group])
-        for group in np.split(order, run_starts(facts[order, 1] // 2)[1:])
-    ]
+    ranks = exam.result(delivered, asked)
+    result: dict[str, Any] = summarise(ranks) | {"intervals": intervals(ranks)}
+    for direction, chosen in (("tails", ranks.of_tail), ("heads", ~ranks.of_tail)):
+        if chosen.any():
+            result[direction] = summarise(ranks.where(chosen))
+    result["embedding"] = summarise(ranks if scorer.blend is None else exam.result(embedding, asked))
+    if last is not None:
+        result["last_iterate"] = summarise(exam.result(last_ranks, asked))
+    result |= (
+        counts | {"questions": len(asked)} | _beside_baselines(scorer, exam, sample, exam.result(delivered, sample))
+    )
+    return result | {"by_relation": _by_relation(graph.relations, facts.triples[ranks.facts, 1], ranks)}
+
+
+def measures_anything(scorer: Scorer, facts: Facts) -> bool:
+    return not _learned(scorer, facts).all()
+
+
+def _learned(scorer: Scorer, facts: Facts) -> np.ndarray:
+    known = scorer.known.contains(*forwards(facts.triples).T)
+    times = scorer.graph.facts.times
+    if facts.times is None or times is None:
+        return known
+    return known & (facts.times <= times.max())  # the same fact at a later time is another event
+
+
+def _beside_baselines(scorer: Scorer, exam: Exam, sample: np.ndarray, model: Ranks) -> dict[str, Any]:
+    ranked = {}
+    for name, baseline in baselines(scorer).items():
+        (ranks,) = exam.blank(1)
+        for questions in exam.blocks(sample):
+            relations = exam.relations[questions]
+            scores = torch.from_numpy(baseline(exam.heads[questions], relations))
+            exam.rank(questions, keep_to_kinds(scores, scorer.roles, relations), ranks)
+        ranked[name] = exam.result(ranks, sample)
+
+    best = max(ranked, key=lambda name: np.mean(1 / ranked[name].ranks))
+    leads = 1 / model.ranks - 1 / ranked[best].ranks
+    low, high = interval(leads, model)
+    standing = "better than" if low > 0 else "worse than" if high < 0 else "no better than"
+    verdict = f"the model is {standing} the best baseline, {best.replace('_', ' ')}"
     return {
-        **metrics(delivered),
-        "embedding": metrics(embedding),
-        **({} if last is None else {"last_iterate": metrics(last_ranks)}),
-        "triples": len(triples),
-        "triples_with_unseen_entities": int((scorer.known.degrees[triples[:, ::2]] == 0).any(1).sum()),
-        "triples_in_train": int(scorer.known.contains(*forwards(triples).T).sum()),
-        "by_relation": sorted(by_relation, key=lambda row: -row["triples"]),
+        "baselines": {name: summarise(ranks) | {"intervals": intervals(ranks)} for name, ranks in ranked.items()},
+        "comparison": {
+            "questions": len(sample),
+            "model": summarise(model) | {"intervals": intervals(model)},
+            "best_baseline": best,
+            "lead": float(leads.mean()),
+            "lead_interval": [low, high],
+            "better": low > 0,
+            "verdict": f"{verdict}: MRR {leads.mean():+.3f} (95% interval {low:+.3f} to {high:+.3f})",
+        },
     }
+
+
+def _by_relation(names: list[str], relations: np.ndarray, ranks: Ranks) -> list[dict[str, Any]]:
+    order = np.argsort(relations, kind="stable")
+    rows = [
+        {"relation": names[relations[group[0]]], "triples": len(np.unique(ranks.facts[group]))}
+        | metrics(ranks.ranks[group])
+        for group in np.split(order, run_starts(relations[order])[1:])
+    ]
+    return sorted(rows, key=lambda row: -row["triples"])

@@ -1,6 +1,10 @@
-"""Every entity's score for (head, directed relation) questions: the one source for ranks, predictions and queries."""
+"""Scores for (head, directed relation) questions: the one source for ranks, probabilities and queries.
 
-from collections.abc import Iterator
+Each source proposes candidates, the blend scores their union, and every other entity gets its linear part alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,14 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.arrays import run_starts, spread
+from tercet.graph.arrays import find, is_among, run_starts, spread
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex
-from tercet.links.evidence.rule_evidence import RuleEvidence
-from tercet.links.evidence.rules import Rules
+from tercet.graph.index import FactIndex, base_relation, directed_id
+from tercet.graph.roles import Roles
+from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence, EmbeddingScores
+from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
 from tercet.links.models import Model
-from tercet.links.ranking import blocks
-from tercet.links.scoring.blend import Blend, apply_blend
+from tercet.links.ranking import blocks, keep_to_kinds, relation_runs
+from tercet.links.scoring.blend import Blend, Inputs
+
+_CELLS_AT_ONCE = 1 << 14  # the network's hidden layer for these stays in the CPU's cache
+_MOST_THREADS = 8
 
 
 class Block(NamedTuple):
@@ -27,13 +35,34 @@ class Block(NamedTuple):
     embedding: Tensor
 
 
+class Evidence(NamedTuple):
+    """What the sources other than the embedding say of a block of questions, and of the union of their candidates."""
+
+    questions: Questions
+    findings: list[Findings]
+    cells: Cells
+    features: Features
+    chances: np.ndarray
+    """The best that a source gives each cell, or 0 where none vouches for it."""
+
+
+class Scored(NamedTuple):
+    """A block's scores in two pieces. Where a candidate is among the columns too, `of_cells` is the score."""
+
+    cells: Cells
+    of_cells: np.ndarray
+    of_columns: Tensor
+    embedding: EmbeddingScores
+    features: Features
+
+
 @dataclass
 class Scorer:
-    """Only the graph's training facts are evidence. Without a `blend`, the rules serve to explain and not to score."""
+    """Only the graph's facts are evidence. Without a `blend`, the `sources` serve to explain and not to score."""
 
     graph: Graph
     model: Model
-    rules: Rules | None = None
+    sources: Sequence[Source] = ()
     blend: Blend | None = None
 
     @cached_property
@@ -41,40 +70,137 @@ class Scorer:
         return FactIndex.of(self.graph)
 
     @cached_property
-    def witness(self) -> RuleEvidence | None:
-        return None if self.rules is None else RuleEvidence(self.rules, self.known)
+    def roles(self) -> Roles | None:
+        return Roles.of(self.graph)
 
-    def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
-        """All questions, in blocks of bounded size that are sorted by relation."""
-        heads, relations = heads.astype(np.int64), relations.astype(np.int64)
-        planned = blocks(relations, len(self.model.entities))
-        if self.blend is None or self.witness is None:
-            for block in planned:
-                scores = self.model.scores(heads[block], relations[block])
-                yield Block(block, scores, scores)
-            return
-        gathered = self.witness.each([(heads[block], relations[block]) for block in planned])
-        for block, found in zip(planned, gathered, strict=True):
-            embedding = self.model.scores(heads[block], relations[block]).cpu()
-            scores = apply_blend(self.blend, self.known, found, embedding, heads[block], relations[block])
-            yield Block(block, scores, embedding)
-
-    def blocks_for(self, facts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Block]]:
-        """For directed facts, asking each distinct question once: some facts' numbers, their rows, and the block.
-
-        The block's `questions` are the numbers of facts that ask them.
-        """
-        keys = facts[:, 0].astype(np.int64) * len(self.model.relations) + facts[:, 1]
-        order = np.argsort(keys, kind="stable")
-        starts = run_starts(keys[order])
-        counts, firsts = np.diff(starts, append=len(order)), order[starts]
-        for block in self.blocks(facts[firsts, 0], facts[firsts, 1]):
-            rows, places = spread(starts[block.questions], counts[block.questions])
-            yield order[places], rows, block._replace(questions=firsts[block.questions])
+    def asked_as(self, relations: np.ndarray) -> np.ndarray:
+        """int64. An undirected relation is always asked forwards, so that it has one score either way."""
+        relations = relations.astype(np.int64)
+        if not self.graph.undirected:
+            return relations
+        plain = base_relation(relations)
+        return np.where(np.isin(plain, self.graph.undirected), directed_id(plain), relations)
 
     def scores(self, heads: np.ndarray, relations: np.ndarray) -> Tensor:
         """(questions, entities), on the CPU."""
-        scores = torch.empty(len(heads), len(self.model.entities))
+        scores = torch.empty(len(heads), len(self.model.entities), dtype=self.model.entities.dtype)
         for block in self.blocks(heads, relations):
             scores[block.questions] = block.scores.cpu()
         return scores
+
+    def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
+        """All questions, in blocks of bounded size that are sorted by relation."""
+        heads, relations = heads.astype(np.int64), self.asked_as(relations)
+        planned = blocks(relations, len(self.model.entities))
+        if self.blend is None:
+            for numbers in planned:
+                scores = self.model.scores(heads[numbers], relations[numbers])
+                keep_to_kinds(scores, self.roles, relations[numbers])
+                yield Block(numbers, scores, scores)
+            return
+        embedding = EmbeddingEvidence(self.model)
+        gathered = self.gather([Questions(heads[numbers], relations[numbers]) for numbers in planned])
+        for numbers, evidence in zip(planned, gathered, strict=True):
+            scored = self.score(evidence, embedding)
+            scored.of_columns.numpy().ravel()[scored.cells.ids] = scored.of_cells
+            yield Block(
+                numbers, scored.of_columns, keep_to_kinds(scored.embedding.dense, self.roles, relations[numbers])
+            )
+
+    def gather(self, questions: list[Questions], also: list[np.ndarray] | None = None) -> Iterator[Evidence]:
+        """For each block, with the cells in `also` among its candidates.
+
+        NumPy works on one core, so a few blocks are taken side by side.
+        """
+        jobs = list(zip(questions, also or [np.empty(0, np.int64)] * len(questions), strict=True))
+        threads = min(torch.get_num_threads(), _MOST_THREADS, len(jobs))
+        if threads <= 1:
+            yield from (self._gather(*job) for job in jobs)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(jobs), 2 * threads):
+                yield from list(pool.map(lambda job: self._gather(*job), jobs[start : start + 2 * threads]))
+
+    def evidence_at(self, questions: Questions, findings: list[Findings], ids: np.ndarray) -> Evidence:
+        """The features of any cells, which must be grouped by question."""
+        cells = Cells(ids, *np.divmod(ids, self.known.entities), known=is_among(ids, self._answer_cells(questions)))
+        features: Features = {}
+        chances = np.zeros(len(ids), np.float32)
+        for found in findings:
+            features |= found.features(cells)
+            if found.chances is not None:
+                np.maximum(chances, np.append(found.chances, np.float32(0))[find(found.cells, ids)], out=chances)
+        return Evidence(questions, findings, cells, features, chances)
+
+    @torch.no_grad()
+    def score(self, evidence: Evidence, source: EmbeddingEvidence) -> Scored:
+        cells, relations = evidence.cells, evidence.questions.relations
+        columns = slice(None) if source.columns is None else source.columns
+        embedding = source.examine(self.known, evidence.questions)
+        features = evidence.features | embedding.features(cells)
+        if self.blend is None:
+            of_cells, of_columns = features[SCORE].copy(), embedding.dense.clone()
+        else:
+            of_cells = _blended(self.blend, self.blend.inputs(features, evidence.chances > 0), cells, relations)
+            of_columns = _background(self.blend, evidence, embedding.dense, columns)
+        if self.roles is not None:
+            of_cells[~self.roles.allow(relations[cells.questions], cells.entities)] = -np.inf
+        return Scored(cells, of_cells, keep_to_kinds(of_columns, self.roles, relations, columns), embedding, features)
+
+    def _gather(self, questions: Questions, also: np.ndarray) -> Evidence:
+        findings = [] if self.blend is None else [source.examine(self.known, questions) for source in self.sources]
+        ids = np.concatenate([also, self._answer_cells(questions), *(found.cells for found in findings)])
+        ids.sort(kind="stable")  # which merges sorted runs
+        return self.evidence_at(questions, findings, ids[run_starts(ids)])
+
+    def _answer_cells(self, questions: Questions) -> np.ndarray:
+        asked, tails = self.known.answers(*questions)
+        return asked * self.known.entities + tails
+
+
+class Askers:
+    """Directed facts grouped by the question that they answer, at each of the `times` if there are any.
+
+    `firsts` has the number of one fact for each question. The questions are sorted by relation.
+    """
+
+    def __init__(self, facts: np.ndarray, times: np.ndarray | None = None) -> None:
+        keys = facts[:, 1].astype(np.int64) << 32 | facts[:, 0]
+        if times is not None:
+            keys = np.unique(keys, return_inverse=True)[1] * len(keys) + np.unique(times, return_inverse=True)[1]
+        self._tails, self._order = facts[:, 2], np.argsort(keys, kind="stable")
+        self._starts = run_starts(keys[self._order])
+        self._counts = np.diff(self._starts, append=len(keys))
+        self.firsts = self._order[self._starts]
+
+    def of(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the facts that ask these questions, and which of them each asks."""
+        rows, places = spread(self._starts[questions], self._counts[questions])
+        return self._order[places], rows
+
+    def cells(self, questions: np.ndarray, entities: int) -> np.ndarray:
+        """Those facts, as cells of a block of these questions."""
+        numbers, rows = self.of(questions)
+        return rows * entities + self._tails[numbers]
+
+
+def _blended(blend: Blend, inputs: Inputs, cells: Cells, relations: np.ndarray) -> np.ndarray:
+    scores = np.empty(len(cells.ids), np.float32)
+    for relation, rows in relation_runs(relations):
+        first, stop = np.searchsorted(cells.questions, [rows.start, rows.stop])
+        for start in range(first, stop, _CELLS_AT_ONCE):
+            part = slice(start, min(start + _CELLS_AT_ONCE, stop))
+            scores[part] = blend(Inputs(*(values[part] for values in inputs)), relation).numpy()
+    return scores
+
+
+def _background(blend: Blend, evidence: Evidence, embedding: Tensor, columns: np.ndarray | slice) -> Tensor:
+    scores = torch.empty_like(embedding)
+    for relation, rows in relation_runs(evidence.questions.relations):
+        weights = dict(zip(blend.linear_features, blend.weights(relation).numpy(), strict=True))
+        prior = np.zeros(embedding.shape[1], np.float32)
+        for found in evidence.findings:
+            for name, values in found.background(relation, columns).items():
+                prior += weights[name] * values
+        torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights[SCORE]), out=scores[rows])
+    return scores

@@ -1,0 +1,111 @@
+"""From a split to a finished run: train, gather evidence, blend, calibrate, measure, and learn the holdouts."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tercet.graph.graph import Graph
+from tercet.graph.holdouts import pooled
+from tercet.graph.split import PARTS, Split, TrainingSplit
+from tercet.links.embedding.continuing import learn_holdouts
+from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.search import search
+from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.embedding.validation import Validator
+from tercet.links.evidence.catalogue import SOURCES, rule_count
+from tercet.links.models import Model
+from tercet.links.options import TrainOptions
+from tercet.links.ranking import metrics
+from tercet.links.run import Refit, Run
+from tercet.links.scoring.blend_fitting import fit_blend
+from tercet.links.scoring.calibration_fitting import calibrate, calibrate_against
+from tercet.links.scoring.evaluation import evaluate, measures_anything
+from tercet.links.scoring.exercises import Exercise, validation_exercise, with_folds
+from tercet.links.scoring.scorer import Scorer
+from tercet.progress import Progress
+
+
+def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None) -> Run:
+    """Under torchrun, only the first process's run is whole."""
+    training, shards, entities = split.for_training(), job.shards, len(split.graph.entities)
+    settings, record = choose_settings(options, training), dict[str, Any]()
+    if options.recipe == "best" and len(split.valid):
+        embedding, record["trials"] = search(job, training, settings, options)
+    else:
+        embedding = job.train("training", training, settings)
+    if len(split.valid):
+        validator = Validator(training, options.seed, shards, also_true=split.triples("test"))
+        record["validation"] = {
+            "triples": len(validator.triples),
+            "candidates": validator.candidates,
+            "last_iterate": metrics(validator.ranks(embedding.last)),
+            "ensemble": metrics(validator.ranks(embedding.model)),
+        }
+    refit = _refit(job, split, embedding, options)
+    run = Run(split=split, embedding=embedding.collected(shards, entities), refit=refit, record=record)
+    if not shards.leads:
+        return run
+
+    exercises = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
+    run = replace(run, sources=tuple(exercises[0].scorer.sources), blend=exercises[0].scorer.blend)
+    if false is None:
+        calibration = calibrate(exercises, options, run.scorer if run.refit else None)
+    else:
+        calibration = calibrate_against(exercises[0].with_mirrors_lent(), false, options.seed)
+    if calibration is None:
+        job.progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
+    return replace(run, calibration=calibration)
+
+
+def with_measurement(run: Run, options: TrainOptions) -> Run:
+    """The run with a record of how the model that never saw the holdouts ranks them."""
+    split = run.split
+    part = "test" if len(split.test) else "valid"
+    if not measures_anything(run.measured_scorer, split.part(part)):
+        return run
+    true = split.triples(*PARTS)
+    result = evaluate(run.measured_scorer, true, split.part(part), run.embedding.last, sampled=not options.refit)
+    return replace(
+        run, record=run.record | {"before_refit" if options.refit else "evaluation": {"split": part, **result}}
+    )
+
+
+def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) -> Refit | None:
+    """By default, a short course on the parts that tercet itself held out. On request, a new training on all."""
+    if options.refit is None:
+        wanted = () if split.holdout is None else split.holdout.parts
+    else:
+        wanted = ("valid", "test") if options.refit else ()
+    if not (parts := tuple(part for part in wanted if len(split.part(part)))):
+        return None
+    whole = pooled(split, parts)
+    if options.refit:
+        members = enumerate(embedding.members, 1)
+        refitted = Embedding.joined(
+            [job.train(f"refit_{n}", TrainingSplit(whole), each.repeated()) for n, each in members]
+        )
+    else:
+        refitted = learn_holdouts(job, embedding, whole, split.graph.triples, split.triples(*parts))
+    refitted = replace(refitted, last=refitted.model, members=embedding.members)  # its last iterate is not kept
+    return Refit(parts, refitted.collected(job.shards, len(whole.entities)))
+
+
+def _blended_exercises(job: Job, split: TrainingSplit, embedding: Embedding, options: TrainOptions) -> list[Exercise]:
+    """That of the validation facts comes first. Their scorers have the evidence, and the blend that they support."""
+    scorer = Scorer(split.graph, embedding.model)
+    if not options.paths or options.recipe == "paper":
+        return [validation_exercise(scorer, split)]
+    scorer.sources = [source.fit(split.graph, scorer.known, options) for source in SOURCES.values()]
+    quiet = Job(job.device, Progress(False))
+
+    def train_fold(number: int, graph: Graph) -> Model:
+        return quiet.train(f"fold_{number}", TrainingSplit(graph), embedding.members[0].repeated()).model
+
+    exercises = with_folds(validation_exercise(scorer, split), options.seed, train_fold)
+    blend = fit_blend([exercise.with_mirrors_lent() for exercise in exercises], options)
+    for exercise in exercises:
+        exercise.scorer.blend = blend
+    use = "blended with the embedding" if blend else "for explanations only: the held-out facts support no blend"
+    job.progress.say(f"{rule_count(scorer.sources):,} rules, {use}")
+    return exercises

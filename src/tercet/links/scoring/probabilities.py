@@ -1,0 +1,29 @@
+"""A triple's probability: the one path to it, whichever way the triple is asked."""
+
+import numpy as np
+
+from tercet.links.evidence.source import Features
+from tercet.links.scoring.calibration import Calibration
+from tercet.links.scoring.scorer import Scorer
+from tercet.links.scoring.shares import measure
+
+
+def probabilities(
+    scorer: Scorer, calibration: Calibration | None, triples: np.ndarray, measured: Features | None = None
+) -> np.ndarray:
+    """NaN without a calibration, and for a triple about an entity of which nothing is known."""
+    if calibration is None:
+        return np.full(len(triples), np.nan)
+    chances = calibration.probability(measured or measure(scorer, triples), triples[:, 1])
+    mirrored = calibration.mirror_images.probability(scorer.known, triples)
+    chances = np.where(np.isnan(mirrored), chances, mirrored)
+    if scorer.roles is not None:
+        chances[~scorer.roles.admit(triples)] = 0
+    if calibration.meaning != "even":
+        chances[strangers(scorer, triples).any(1)] = np.nan
+    return chances
+
+
+def strangers(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
+    """(n, 2): whether the head, and the tail, is in no known fact."""
+    return scorer.known.degrees[triples[:, ::2]] == 0

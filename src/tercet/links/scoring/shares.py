@@ -1,0 +1,185 @@
+"""How an answer stands among the answers to its question: the features from which probabilities are made."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tercet.graph.arrays import find
+from tercet.graph.index import FactIndex, both_directions, reverse
+from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
+from tercet.links.evidence.source import Features, Questions
+from tercet.links.ranking import blocks, relation_runs
+from tercet.links.scoring.scorer import Askers, Evidence, Scorer
+
+FEATURES = (
+    "score",
+    "embedding",
+    "log_share",
+    "log_share_of_new",
+    "log_best_share",
+    "log_known",
+    "log_promise",
+    "log_fan_out",
+    "log_degree",
+    "vouched",
+)
+_FEW_TAILS = 4
+_LOWEST = np.float32(-1e4)  # stands for the score −∞ of an entity of the wrong kind, so that differences are defined
+_WIDEST_GAP = 60.0  # between scores; past it, exponentials would be denormal, and slow
+
+
+class Answers(NamedTuple):
+    """Some cells of a block."""
+
+    rows: np.ndarray
+    entities: np.ndarray
+    scores: np.ndarray
+    embedding: np.ndarray
+    chances: np.ndarray
+    known: np.ndarray
+
+
+class Columns(NamedTuple):
+    """A sorted sample of the entities. Each stands for e^log_weight of them."""
+
+    entities: np.ndarray
+    log_weights: np.ndarray
+
+    @staticmethod
+    def of(known: FactIndex, relation: int, width: int) -> "Columns | None":
+        """Half are the relation's commonest tails, and half an even sample of the rest. None if all entities fit."""
+        if known.entities <= width:
+            return None
+        is_common = np.zeros(known.entities, bool)
+        is_common[np.argpartition(-known.role_counts(relation), width // 2)[: width // 2]] = True
+        rest = np.flatnonzero(~is_common)
+        drawn = np.random.default_rng(relation).choice(rest, width - width // 2, replace=False)
+        entities = np.sort(np.concatenate([np.flatnonzero(is_common), drawn]))
+        return Columns(entities, np.where(is_common[entities], 0, np.log(len(rest) / len(drawn))).astype(np.float32))
+
+
+class Shares:
+    """The softmax of each question of a block. With `columns`, the entities that no source proposes are estimated."""
+
+    def __init__(self, scorer: Scorer, evidence: Evidence, source: EmbeddingEvidence, columns: Columns | None) -> None:
+        self._known, self.questions, self._columns = scorer.known, evidence.questions, columns
+        scored = scorer.score(evidence, source)
+        cells, self._others, self._embedding = scored.cells, scored.of_columns, scored.embedding.dense
+        self._ids, scores = cells.ids, scored.of_cells.clip(min=_LOWEST)
+        self.cells = Answers(
+            cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known
+        )
+        places = cells.entities if columns is None else find(columns.entities, cells.entities)
+        self._others.numpy()[cells.questions[places >= 0], places[places >= 0]] = -np.inf
+
+        new = ~cells.known
+        self._best = self._others.amax(1).clamp_(min=float(_LOWEST)).numpy()
+        np.maximum.at(self._best, cells.questions[new], scores[new])
+        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=-_WIDEST_GAP)
+        if columns is not None:
+            gaps += torch.from_numpy(columns.log_weights)
+        odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=10 * _WIDEST_GAP))
+        new_mass = gaps.exp_().sum(1).numpy() + np.bincount(cells.questions, odds * new, len(gaps))
+        self._log_new = self._best + np.log(new_mass)
+        self._log_all = self._best + np.log(new_mass + np.bincount(cells.questions, odds * cells.known, len(gaps)))
+        self.answer_counts = scorer.known.spans(*self.questions)[1]
+
+    def at(self, rows: np.ndarray, entities: np.ndarray) -> Answers:
+        """Cells that were among the block's candidates."""
+        places = np.searchsorted(self._ids, rows * self._known.entities + entities)
+        return Answers(*(values[places] for values in self.cells))
+
+    def above(self, least_log_shares: np.ndarray) -> Answers:
+        """The new answers whose share of their question's new ones passes its limit."""
+        limits = (self._log_new + least_log_shares).astype(np.float32)
+        chosen = np.flatnonzero(~self.cells.known & (self.cells.scores > limits[self.cells.rows]))
+        rows, places = np.divmod(np.flatnonzero(self._others.numpy() > limits[:, None]), self._others.shape[1])
+        entities = places if self._columns is None else self._columns.entities[places]
+        scores, embedding = self._others.numpy()[rows, places], self._embedding.numpy()[rows, places]
+        others = rows, entities, scores, embedding, np.zeros(len(rows), np.float32), np.zeros(len(rows), bool)
+        return Answers(*(np.concatenate([own[chosen], more]) for own, more in zip(self.cells, others, strict=True)))
+
+    def log_share_of_new(self, answers: Answers) -> np.ndarray:
+        """Among the new answers to the question, and itself."""
+        log_new = self._log_new[answers.rows]
+        return answers.scores - np.where(answers.known, np.logaddexp(log_new, answers.scores), log_new)
+
+    def features(self, answers: Answers) -> Features:
+        """A known answer gets those that it would have if it were new."""
+        rows, scores, known = answers.rows, answers.scores.astype(np.float64), answers.known
+        log_share_of_new = self.log_share_of_new(answers)
+        others = self.answer_counts[rows] - known
+        fan_out = np.empty(len(self.answer_counts))
+        for relation, run in relation_runs(self.questions.relations):
+            counts = self._known.role_counts(reverse(relation))
+            fan_out[run] = (counts.sum() + 1) / (np.count_nonzero(counts) + 1)
+        return {
+            "score": scores,
+            "embedding": answers.embedding,
+            "log_share": scores - self._log_all[rows],
+            "log_share_of_new": log_share_of_new,
+            "log_best_share": log_share_of_new + (self._best[rows] - scores).clip(min=0),
+            "log_known": np.log1p(others),
+            "log_promise": self.log_promise(rows, others),
+            "log_fan_out": np.log(fan_out)[rows],
+            "log_degree": np.log1p(self._known.degrees[answers.entities] - known),
+            "vouched": np.sqrt(answers.chances),
+        }
+
+    def log_promise(self, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Of these questions, if they had so many known answers."""
+        promise = np.empty(len(rows))
+        for relation, run in relation_runs(self.questions.relations):
+            asked = (rows >= run.start) & (rows < run.stop)
+            promise[asked] = expected_missing(self._known.role_counts(reverse(relation)), counts[asked])
+        return np.log(promise)
+
+
+def expected_missing(all_counts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Good and Turing's estimate: a head with c tails lacks in proportion to (c + 1) · heads[c + 1] / heads[c].
+
+    So a head that has its one birthplace lacks none, and one that has no birthplace may well lack it. `all_counts` has
+    every entity's number of tails in the relation.
+    """
+    few, heads = np.arange(_FEW_TAILS), np.bincount(all_counts, minlength=_FEW_TAILS + 1)
+    # Where heads are scarce, the added halves pull the estimate towards the count itself.
+    estimates = (few + 1) * (heads[few + 1] + 0.5) / (heads[few] + 0.5 * (few + 1) / few.clip(min=0.1))
+    return np.where(counts < _FEW_TAILS, estimates.take(counts, mode="clip"), counts).astype(np.float32)
+
+
+def share_blocks(
+    scorer: Scorer, heads: np.ndarray, relations: np.ndarray, width: int | None = None, also: Askers | None = None
+) -> Iterator[tuple[np.ndarray, Shares]]:
+    """Some of the questions, by number, with their shares, until all are done.
+
+    `width` bounds the entities that are scored densely. `also` has answers that are to be among the candidates.
+    """
+    heads, relations, entities = heads.astype(np.int64), scorer.asked_as(relations), scorer.known.entities
+    order = np.argsort(relations, kind="stable")
+    groups = (
+        [slice(None)] if width is None or entities <= width else [run for _, run in relation_runs(relations[order])]
+    )
+    for group in groups:
+        numbers = order[group]
+        columns = None if width is None or not len(numbers) else Columns.of(scorer.known, relations[numbers[0]], width)
+        source = EmbeddingEvidence(scorer.model, None if columns is None else columns.entities)
+        planned = [numbers[block] for block in blocks(relations[numbers], len(source.table))]
+        wanted = None if also is None else [also.cells(block, entities) for block in planned]
+        gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned], wanted)
+        for block, evidence in zip(planned, gathered, strict=True):
+            yield block, Shares(scorer, evidence, source, columns)
+
+
+def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Features:
+    """Each feature as (2, n): of the tail given the head, then of the head given the tail."""
+    facts = both_directions(triples).astype(np.int64)
+    facts[:, 1] = scorer.asked_as(facts[:, 1])
+    askers, measured = Askers(facts), {name: np.empty(len(facts)) for name in FEATURES}
+    heads, relations, _ = facts[askers.firsts].T
+    for questions, shares in share_blocks(scorer, heads, relations, width, askers):
+        numbers, rows = askers.of(questions)
+        for name, values in shares.features(shares.at(rows, facts[numbers, 2])).items():
+            measured[name][numbers] = values
+    return {name: values.reshape(2, len(triples)) for name, values in measured.items()}

@@ -1,0 +1,91 @@
+"""A graph and its holdouts as files of a run. The keys here are the format, whatever the classes call their fields."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from tercet.graph.attributes import Attribute
+from tercet.graph.graph import Facts, Graph, Kinds
+from tercet.graph.split import PARTS, Holdout, Split
+from tercet.runs.folder import RunFolder
+
+NAMES, FACTS = "names.json", "facts.safetensors"
+
+
+def write_split(split: Split, folder: RunFolder) -> None:
+    graph, holdout = split.graph, split.holdout
+    names: dict[str, Any] = {
+        "entities": graph.entities,
+        "relations": graph.relations,
+        "labels": graph.labels,
+        "types": graph.types,
+        "kinds": graph.kinds and graph.kinds.names,
+        "undirected": graph.undirected,
+        "clock": graph.clock,
+        "attributes": [
+            {"name": name, "type": each.type, "texts": each.texts} for name, each in graph.attributes.items()
+        ],
+        "holdout": None,
+        "reading": graph.reading,
+    }
+    if holdout is not None:
+        names["holdout"] = {
+            "by": holdout.by,
+            "parts": holdout.parts,
+            "valid_share": holdout.valid_share,
+            "test_share": holdout.test_share,
+            "relations": holdout.relations,
+        }
+    arrays = {"kinds": None if graph.kinds is None else graph.kinds.of_entity}
+    for part in PARTS:
+        facts = split.part(part)
+        arrays |= {part: facts.triples, f"{part}.times": facts.times, f"{part}.weights": facts.weights}
+    for number, attribute in enumerate(graph.attributes.values()):
+        arrays |= {f"attribute.{number}.entities": attribute.entities, f"attribute.{number}.values": attribute.values}
+    folder.write_json(NAMES, names)
+    folder.write_arrays(FACTS, {key: array for key, array in arrays.items() if array is not None})
+
+
+def read_split(folder: RunFolder) -> Split:
+    names, arrays = folder.read_json(NAMES), folder.read_arrays(FACTS)
+    train, valid, test = (
+        Facts(arrays[part], arrays.get(f"{part}.times"), arrays.get(f"{part}.weights")) for part in PARTS
+    )
+    graph = Graph(
+        entities=names["entities"],
+        relations=names["relations"],
+        facts=train,
+        undirected=tuple(names["undirected"]),
+        clock=names["clock"],
+        kinds=None if names["kinds"] is None else Kinds(names["kinds"], arrays["kinds"]),
+        attributes={each["name"]: _attribute(each, number, arrays) for number, each in enumerate(names["attributes"])},
+        labels=names["labels"],
+        types=names["types"],
+        reading=names["reading"],
+    )
+    return Split(graph, valid, test, None if names["holdout"] is None else _holdout(names["holdout"]))
+
+
+def facts_fingerprint(entities: list[str], relations: list[str], parts: list[np.ndarray]) -> str:
+    """Of the facts that a training began on."""
+    digest = hashlib.sha256(json.dumps([entities, relations, list(map(len, parts))]).encode())
+    for array in parts:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _attribute(stored: dict[str, Any], number: int, arrays: dict[str, np.ndarray]) -> Attribute:
+    entities, values = arrays[f"attribute.{number}.entities"], arrays[f"attribute.{number}.values"]
+    return Attribute(type=stored["type"], entities=entities, values=values, texts=tuple(stored["texts"]))
+
+
+def _holdout(stored: dict[str, Any]) -> Holdout:
+    return Holdout(
+        by=stored["by"],
+        parts=tuple(stored["parts"]),
+        valid_share=stored["valid_share"],
+        test_share=stored["test_share"],
+        relations=None if stored["relations"] is None else tuple(stored["relations"]),
+    )
