@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-LEAST_PYTHON = (3, 11)
+LEAST_PYTHON = (3, 15)
 
 # Task: (the extras that it needs, the arguments of each Python process that it runs)
 TASKS = {
@@ -42,7 +42,7 @@ def install(environment: Path, extras: str, *, cuda: bool) -> Path:
         return python
     if not python.exists() or not succeeds(python, "-m", "pip", "--version"):
         if sys.version_info < LEAST_PYTHON:
-            sys.exit("error: tercet needs Python 3.11 or later: run this with one, or give make PYTHON=python3.12")
+            sys.exit("error: tercet needs Python 3.15 or later: run this with one, or give make PYTHON=python3.15")
         run(sys.executable, "-m", "venv", environment)
     print(f"installing into {environment}", file=sys.stderr)
     # PyPI's PyTorch for Linux brings gigabytes of CUDA. For macOS and Windows it has none.
@@ -54,10 +54,9 @@ def install(environment: Path, extras: str, *, cuda: bool) -> Path:
 
 
 def install_cpu_torch(python: Path) -> None:
-    """From what is installed or in pip's own folders of wheels if it is there, and else from PyTorch's index."""
-    command = [*pip_install(python), "--no-deps", "torch"]
-    if not (succeeds(*command, "--no-index") or succeeds(*command, "--index-url", CPU_INDEX, quiet=False)):
-        sys.exit(f"error: no CPU build of PyTorch at {CPU_INDEX}; `python tasks.py install --cuda` takes PyPI's")
+    """From PyTorch's own index. Behind a mirror of PyPI that is out of reach, and PyPI's build serves."""
+    if not succeeds(*pip_install(python), "--retries", 1, "--no-deps", "torch", "--index-url", CPU_INDEX):
+        print(f"{CPU_INDEX} gave no CPU build of PyTorch, so PyPI's is taken, with 3 GB of CUDA", file=sys.stderr)
 
 
 def pip_install(python: Path) -> list:

@@ -3,10 +3,9 @@
 python benchmarks/optimizer_race.py scores --data DATA  # the slow part, which needs no idle machine
 python benchmarks/optimizer_race.py race --data DATA    # repeats each way to the goal against the clock
 
-Seed 0 tries each of a rival's rates, and the best two go on to all seeds.
-The goal is the better rival's best validation
-score, averaged over seeds, less half a point. It is reached at the first epoch at which the best score so far, averaged
-over seeds, is that high. The clocks stop for validation. Scores are kept, so a command can be stopped and repeated.
+Seed 0 tries each of a rival's rates, and the best two go on to all seeds. The goal is the better rival's best
+validation score, averaged over seeds, less half a point. It is reached at the first epoch at which the best score so
+far, averaged over seeds, is that high. The clocks stop for validation. Scores are kept, so a command can be repeated.
 """
 
 import statistics
@@ -22,11 +21,23 @@ from harness import save_result
 from journal import Journal, print_row
 from optimizer_tasks import OTHERS, RACE
 from torch import Tensor, nn
+from torch.optim import _muon
 
 import tercet
+from tercet.devices import has_fast_bfloat16
 
 SEEDS = (0, 1, 2)
 MARGIN = 0.5
+
+
+def orthogonalised(update: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
+    """Muon's Newton–Schulz iteration in float32. PyTorch's is in bfloat16, which many CPUs emulate, very slowly."""
+    is_tall, (a, b, c) = len(update) > update.shape[1], coefficients
+    x = (update.T if is_tall else update) / update.norm().clamp(min=eps)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x.T if is_tall else x
 
 
 class Muon:
@@ -170,6 +181,8 @@ def main(
 ) -> None:
     """DATA holds nodes/ and images/. Besides the race's five tasks, there are those of `optimizer_tasks.OTHERS`."""
     journal, results = Journal("optimizer_race", minutes), {}
+    if not has_fast_bfloat16(torch.device(device)):
+        _muon._zeropower_via_newtonschulz = orthogonalised
     for name in tasks:
         task = (RACE | OTHERS)[name](data)
         task = replace(task, **{key: each.to(device) for key, each in vars(task).items() if isinstance(each, Tensor)})

@@ -39,7 +39,7 @@ def test_pypi_serves_where_it_brings_no_unwanted_cuda_and_only_once(install, pla
     assert install(platform, card) == []
 
 
-def test_linux_without_a_card_gets_the_cpu_build_or_stops(install):
-    with pytest.raises(SystemExit, match="--cuda"):
-        install("linux", failing=["--no-index", tasks.CPU_INDEX])
-    assert install("linux", failing=["--no-index"]) == ["--no-index", tasks.CPU_INDEX, "."]
+@pytest.mark.parametrize("reachable", [True, False])
+def test_linux_without_a_card_gets_the_cpu_build_or_is_told_why_not(install, capsys, reachable):
+    assert install("linux", failing=[] if reachable else [tasks.CPU_INDEX]) == [tasks.CPU_INDEX, "."]
+    assert ("3 GB of CUDA" in capsys.readouterr().err) != reachable

@@ -28,7 +28,7 @@ def columns_of(seed, numbered):
         "fraction": rng.random(ROWS).round(3),
         "signed": rng.choice([-3, -1, 2, 5], ROWS),
         "stamp": rng.integers(10**9, 2 * 10**9, ROWS),
-        "date": np.datetime64("2020-01-01") + rng.integers(900, size=ROWS),
+        "date": np.datetime64("2020-01-01") + rng.integers(900, size=ROWS).astype("timedelta64[D]"),
         "step": np.sort(rng.integers(1000, 1200, ROWS)),
     }
 

@@ -125,7 +125,7 @@ def _matrix_market(text: bytes) -> Source:
     rows, columns, entries, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(text))
     if (entries if layout == "coordinate" else rows * columns // 2) > len(text):
         raise InputError(f"the file announces {entries:,} entries, and is too short for them")
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text)))
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text), spmatrix=False))
     if symmetry == "symmetric":
         matrix = scipy.sparse.tril(matrix)  # the half that the file holds
     source = _from_matrix(matrix, first=1, weighted=field != "pattern")
