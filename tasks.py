@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-LEAST_PYTHON = (3, 15)
+LEAST_PYTHON = (3, 14)
 
 # Task: (the extras that it needs, the arguments of each Python process that it runs)
 TASKS = {
@@ -42,7 +42,7 @@ def install(environment: Path, extras: str, *, cuda: bool) -> Path:
         return python
     if not python.exists() or not succeeds(python, "-m", "pip", "--version"):
         if sys.version_info < LEAST_PYTHON:
-            sys.exit("error: tercet needs Python 3.15 or later: run this with one, or give make PYTHON=python3.15")
+            sys.exit("error: tercet needs Python 3.14 or later: run this with one, or give make PYTHON=python3.14")
         run(sys.executable, "-m", "venv", environment)
     print(f"installing into {environment}", file=sys.stderr)
     # PyPI's PyTorch for Linux brings gigabytes of CUDA. For macOS and Windows it has none.

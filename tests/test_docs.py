@@ -22,6 +22,8 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if "torch_geometric" in code:
+            pytest.importorskip("torch_geometric")
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
             continue
