@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tercet.graph.arrays import no_triples
 from tercet.graph.graph import Graph
 from tercet.graph.holdouts import pooled
 from tercet.graph.split import PARTS, Split, TrainingSplit
@@ -19,7 +20,7 @@ from tercet.links.options import TrainOptions
 from tercet.links.ranking import metrics
 from tercet.links.run import Refit, Run
 from tercet.links.scoring.blend_fitting import fit_blend
-from tercet.links.scoring.calibration_fitting import calibrate, calibrate_against
+from tercet.links.scoring.calibration_fitting import Calibrator, calibrate_against
 from tercet.links.scoring.evaluation import evaluate, measures_anything
 from tercet.links.scoring.exercises import Exercise, validation_exercise, with_folds
 from tercet.links.scoring.scorer import Scorer
@@ -50,12 +51,16 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
     exercises = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
     run = replace(run, sources=tuple(exercises[0].scorer.sources), blend=exercises[0].scorer.blend)
     if false is None:
-        calibration = calibrate(exercises, options, run.scorer if run.refit else None)
+        calibrator = Calibrator(exercises, options)
+        calibration = measured = calibrator.fit()
+        if measured is not None and run.refit is not None:
+            test = split.triples("test") if "test" in run.refit.parts else no_triples()
+            calibration = calibrator.refit(measured, run.scorer, test)
     else:
-        calibration = calibrate_against(exercises[0].with_mirrors_lent(), false, options.seed)
+        calibration = measured = calibrate_against(exercises[0].with_mirrors_lent(), false, options.seed)
     if calibration is None:
         job.progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
-    return replace(run, calibration=calibration)
+    return replace(run, calibration=calibration, measured_calibration=measured)
 
 
 def with_measurement(run: Run, options: TrainOptions) -> Run:

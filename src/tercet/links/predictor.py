@@ -224,7 +224,7 @@ class LinkPredictor:
             raise InputError(f"calibration takes {FEWEST_EXAMPLES} validation and false triples, got {counts}")
         report.say("calibrated on the validation facts, with the model that never saw them")
         record = run.record | {"inputs": [*run.record["inputs"], *fingerprints(false_facts)]}
-        return LinkPredictor(replace(run, calibration=fitted, record=record))
+        return LinkPredictor(replace(run, calibration=fitted, measured_calibration=fitted, record=record))
 
     def doubts(self, top: int | None = None, folds: int = 5, progress: bool = False) -> "pd.DataFrame":
         """Known facts from the most doubtful on, each judged without itself. This trains a model for each fold."""

@@ -1,6 +1,6 @@
 """Everything that a training leaves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,7 @@ class Run:
     sources: tuple[Source, ...] = ()
     blend: Blend | None = None
     calibration: Calibration | None = None
+    measured_calibration: Calibration | None = None
     record: dict[str, Any]
 
     @cached_property
@@ -52,10 +53,6 @@ class Run:
         if self.refit is None:
             return self.measured_scorer
         return Scorer(self.graph, self.refit.embedding.model, self.sources, self.blend)
-
-    @property
-    def measured_calibration(self) -> Calibration | None:
-        return self.calibration and replace(self.calibration, refit_shift=0.0)
 
     @cached_property
     def measured_scorer(self) -> Scorer:

@@ -40,6 +40,7 @@ _SETTINGS = _same(
 )
 _BLEND = _same("linear hidden hidden_bias output own_linear own_hidden_bias own_output")
 _CALIBRATION = _same("linear bias offsets hidden hidden_bias output")
+_CALIBRATIONS = _same("calibration measured_calibration")
 _MIRROR_IMAGES = _same("relations chances")
 
 
@@ -49,9 +50,9 @@ def write_run(run: Run, folder: RunFolder) -> None:
     write_split(run.split, folder)
     _write_holdout_tables(run, folder)
 
-    embedding, blend, calibration = run.embedding, run.blend, run.calibration
+    embedding, blend = run.embedding, run.blend
     paths: dict[str, Mapping[str, Any]] = {source.name: source.arrays() for source in run.sources}
-    model: dict[str, Any] = dict.fromkeys(("refit", "blend", "calibration"))
+    model: dict[str, Any] = dict.fromkeys(("refit", "blend", *_CALIBRATIONS))
     model["members"] = [
         {"settings": _stored(each.settings, _SETTINGS), "history": each.history} for each in embedding.members
     ]
@@ -62,10 +63,11 @@ def write_run(run: Run, folder: RunFolder) -> None:
     if blend is not None:
         model["blend"] = {"linear": blend.linear_features, "network": blend.network_features}
         paths["blend"] = _stored(blend, _BLEND)
-    if calibration is not None:
-        model["calibration"] = _stored(calibration, _same("meaning missing features refit_shift"))
-        paths["calibration"] = _stored(calibration, _CALIBRATION)
-        paths["mirror_images"] = _stored(calibration.mirror_images, _MIRROR_IMAGES)
+    for key, calibration in _stored(run, _CALIBRATIONS).items():
+        if calibration is not None:
+            model[key] = _stored(calibration, _same("meaning missing features"))
+            paths[key] = _stored(calibration, _CALIBRATION)
+            paths["mirror_images"] = _stored(calibration.mirror_images, _MIRROR_IMAGES)
     folder.write_arrays(_WEIGHTS, _weights(run.delivered))
     folder.write_arrays(_LAST, _flat({"last": embedding.last.state_dict()}))
     folder.write_arrays(_PATHS, _flat(paths))
@@ -84,19 +86,10 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         raise InputError(f"the run has evidence of the kind {unknown[0]!r}: upgrade tercet", folder.path)
     sources = tuple(SOURCES[name].restore(paths.get(name, {}), relations) for name in model["sources"])
 
-    blend = calibration = refit = None
+    blend = refit = None
     if described := model["blend"]:
         blend = Blend(described["linear"], described["network"], 2 * relations).requires_grad_(False)
         blend.load_state_dict({field: torch.from_numpy(paths["blend"][key]) for key, field in _BLEND.items()})
-    if described := model["calibration"]:
-        calibration = Calibration(
-            meaning=described["meaning"],
-            missing=described["missing"],
-            features=tuple(described["features"]),
-            refit_shift=described["refit_shift"],
-            mirror_images=MirrorImages(**_fields(paths["mirror_images"], _MIRROR_IMAGES)),
-            **_fields(paths["calibration"], _CALIBRATION),
-        )
 
     members = [Member(Settings(**_fields(each["settings"], _SETTINGS)), each["history"]) for each in model["members"]]
     last = folder.map_tensors(_LAST)
@@ -110,8 +103,21 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         refit=refit,
         sources=sources,
         blend=blend,
-        calibration=calibration,
+        calibration=_calibration(model, paths, "calibration"),
+        measured_calibration=_calibration(model, paths, "measured_calibration"),
         record=record,
+    )
+
+
+def _calibration(model: dict[str, Any], paths: dict[str, dict[str, Any]], key: str) -> Calibration | None:
+    if (described := model[key]) is None:
+        return None
+    return Calibration(
+        meaning=described["meaning"],
+        missing=described["missing"],
+        features=tuple(described["features"]),
+        mirror_images=MirrorImages(**_fields(paths["mirror_images"], _MIRROR_IMAGES)),
+        **_fields(paths[key], _CALIBRATION),
     )
 
 

@@ -70,4 +70,5 @@ def _with_new_relations(run: Run) -> Run:
         sources=tuple(source.fit(graph, known, options) for source in run.sources),
         blend=run.blend and run.blend.with_relations(2 * relations),
         calibration=run.calibration and run.calibration.with_relations(relations),
+        measured_calibration=run.measured_calibration and run.measured_calibration.with_relations(relations),
     )

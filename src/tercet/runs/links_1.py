@@ -59,12 +59,14 @@ def migrate(folder: RunFolder) -> dict[str, Any]:
         model["blend"] = {"linear": _LINEAR, "network": _NETWORK}
     if "calibration.weights" in paths:
         meaning = "verified" if options["false_facts"] else "even"
-        model["calibration"] = {"meaning": meaning, "missing": None, "features": _CALIBRATED, "refit_shift": 0.0}
+        model["calibration"] = {"meaning": meaning, "missing": None, "features": _CALIBRATED}
         fitted = paths.pop("calibration.weights")
         paths |= {"calibration.linear": fitted[:-1].reshape(-1, 2).T.copy(), "calibration.bias": fitted[-1:]}
         paths["calibration.hidden"] = np.zeros((2 * len(_CALIBRATED), 0))
         paths["calibration.hidden_bias"] = paths["calibration.output"] = np.zeros(0)
         paths |= {"mirror_images.relations": np.zeros((0, 2), np.int64), "mirror_images.chances": np.zeros(0)}
+    model["measured_calibration"] = model["calibration"]
+    paths |= {f"measured_{key}": array for key, array in paths.items() if key.startswith("calibration.")}
     return {
         "names.json": names,
         "model.json": model,

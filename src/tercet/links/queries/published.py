@@ -64,7 +64,7 @@ def read_cases(folder: QueryFolder, split: str, alignment: Alignment) -> list[Ca
         try:
             tree = _tree(query, alignment)
             shape = names.get(outline(tree))
-        except (TypeError, ValueError, IndexError):
+        except TypeError, ValueError, IndexError:
             cause = f"{query} is not a query over this set's entities and relations"
             raise InputError(cause, folder.file(f"{split}-queries.pkl")) from None
         # BetaE's own sets repeat each union by De Morgan's law, for models that have no union.

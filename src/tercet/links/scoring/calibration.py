@@ -39,13 +39,11 @@ class Calibration:
     hidden_bias: np.ndarray
     output: np.ndarray
     mirror_images: MirrorImages = field(default_factory=MirrorImages.none)
-    refit_shift: float = 0.0
-    """Added to the logit, for a model that has learned the holdouts since the weights were fitted."""
 
     def logits(self, measured: Features, relations: np.ndarray) -> Tensor:
         sides = torch.from_numpy(np.stack([measured[name] for name in self.features], axis=-1))
         weights = {name: torch.from_numpy(getattr(self, name))[None].double() for name in WEIGHTS}
-        return _logits(weights, sides, torch.from_numpy(relations).long())[0] + self.refit_shift
+        return _logits(weights, sides, torch.from_numpy(relations).long())[0]
 
     def probability(self, measured: Features, relations: np.ndarray) -> np.ndarray:
         chances = self.logits(measured, relations).sigmoid().numpy()

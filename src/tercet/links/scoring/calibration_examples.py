@@ -1,0 +1,134 @@
+"""What probabilities are fitted on: held-out facts, and candidates that are drawn at a known rate."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tercet.graph.arrays import occur_in
+from tercet.graph.index import as_triples, base_relation, both_directions
+from tercet.links.evidence.source import Features
+from tercet.links.scoring.exercises import Exercise
+from tercet.links.scoring.mirror_images import MirrorImages
+from tercet.links.scoring.probabilities import strangers
+from tercet.links.scoring.scorer import Scorer
+from tercet.links.scoring.shares import measure
+
+_DRAWS = 2  # answers for each question
+_UNANSWERED_SHARE = 0.2  # of the questions, those that pair any entity with any relation
+_MOST_SURPLUS = 4.0  # examples that are looked at for each one kept
+_BEST_SHARE = 0.6  # of those kept, the ones that look likeliest
+
+
+class Examples(NamedTuple):
+    measured: Features
+    triples: np.ndarray
+    held: np.ndarray
+    log_rates: np.ndarray
+    """log(V / λ)."""
+    hidden_share: np.ndarray
+    """T."""
+
+    def where(self, chosen: np.ndarray) -> Examples:
+        measured = {name: values[:, chosen] for name, values in self.measured.items()}
+        return Examples(measured, *(column[chosen] for column in self[1:]))
+
+    @staticmethod
+    def joined(parts: Sequence[Examples]) -> Examples:
+        measured = {name: np.hstack([part.measured[name] for part in parts]) for name in parts[0].measured}
+        return Examples(measured, *map(np.concatenate, zip(*(part[1:] for part in parts), strict=True)))
+
+
+class Sample:
+    """An exercise's `examples`, as many as a share `kept` of its facts stands for.
+
+    The best answers of a whole graph are rare, so it looks at more than it keeps, and keeps all that look likely.
+    Facts and draws are thinned alike, which leaves the odds between them as they were.
+    """
+
+    def __init__(
+        self, exercise: Exercise, images: MirrorImages, kept: float, questions: int, rng: np.random.Generator
+    ) -> None:
+        self._exercise, self._images, self._rng = exercise, images, rng
+        surplus = min(_MOST_SURPLUS, 1 / kept)
+        self._looked_at = surplus * kept
+        self._noise = _Noise(exercise.scorer, exercise.draw.relations, questions, round(surplus * _DRAWS))
+        facts, drawn = self._some_of(exercise.triples), rng.permutation(self._noise.draw(rng))
+        triples = np.concatenate([facts, drawn[~occur_in(drawn, exercise.true)]])
+        best = _BEST_SHARE / surplus
+        self._likely = np.quantile(_looks(exercise.scorer, triples), 1 - best)
+        self._others_kept = (1 / surplus - best) / (1 - best)
+        self.examples = self._thinned(triples, np.arange(len(triples)) < len(facts))
+
+    def without_hidden(self, hidden: np.ndarray) -> Examples:
+        """The examples once the triples that were hidden beside the exercise's are known to be facts."""
+        examples = self.examples.where(self.examples.held | ~occur_in(self.examples.triples, hidden))
+        return examples._replace(hidden_share=np.zeros(len(examples.held)))
+
+    def with_hidden(self, hidden: np.ndarray) -> Examples:
+        """The same, with those triples as further held-out facts."""
+        exercise = self._exercise
+        new = hidden[~occur_in(hidden, np.concatenate([exercise.scorer.graph.triples, exercise.true]))]
+        facts = self._some_of(new)
+        examples = Examples.joined([self.without_hidden(hidden), self._thinned(facts, np.ones(len(facts), bool))])
+        log_rates = examples.log_rates + np.log1p(len(new) / len(exercise.triples))
+        return examples._replace(log_rates=log_rates, hidden_share=np.zeros(len(log_rates)))
+
+    def _some_of(self, facts: np.ndarray) -> np.ndarray:
+        return facts[self._rng.permutation(len(facts))[: max(1, round(self._looked_at * len(facts)))]]
+
+    def _thinned(self, triples: np.ndarray, held: np.ndarray) -> Examples:
+        scorer, draw = self._exercise.scorer, self._exercise.draw
+        is_modelled = ~strangers(scorer, triples).any(1) & np.isnan(self._images.probability(scorer.known, triples))
+        is_kept = (_looks(scorer, triples) >= self._likely) | (self._rng.random(len(triples)) < self._others_kept)
+        triples, held = triples[is_modelled & is_kept], held[is_modelled & is_kept]
+        measured = measure(scorer, triples)
+        log_rates = np.log(draw.valid_share * self._looked_at) - self._noise.log_rates(triples, measured)
+        return Examples(measured, triples, held, log_rates, np.full(len(triples), draw.test_share))
+
+
+@torch.no_grad()
+def _looks(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
+    """A cheap guess at how likely each triple is, from its embedding score and its questions' known answers."""
+    model, (heads, relations, tails) = scorer.model, both_directions(triples).T
+    scores = (model(model.entities[heads], model.relations[relations]) * model.entities[tails]).sum(1).cpu().numpy()
+    return (scores + np.log1p(scorer.known.spans(heads, relations)[1])).reshape(2, len(triples)).max(0)
+
+
+class _Noise:
+    """Draws a question, and then new answers by their shares. It knows no held-out fact, which would give one away."""
+
+    def __init__(self, scorer: Scorer, relations: tuple[int, ...] | None, questions: int, draws: int) -> None:
+        self._scorer, self._questions, self._draws = scorer, questions, draws
+        triples = scorer.graph.triples
+        self._triples = triples if relations is None else triples[np.isin(triples[:, 1], relations)]
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        known, count = self._scorer.known, self._questions
+        facts = both_directions(self._triples[rng.integers(len(self._triples), size=count)])
+        heads, relations, _ = facts[np.arange(count) + count * rng.integers(2, size=count)].T
+        heads = np.where(
+            rng.random(count) < _UNANSWERED_SHARE, known.tails[rng.integers(len(known), size=count)], heads
+        )
+        drawn = []
+        for numbers, scores, _ in self._scorer.blocks(heads, relations):
+            scores = scores.cpu()
+            scores.numpy()[known.answers(heads[numbers], relations[numbers])] = -np.inf
+            totals = scores.softmax(1).cumsum_(1).numpy()
+            for number, row, points in zip(numbers, totals, rng.random((len(numbers), self._draws)), strict=True):
+                if row[-1] > 0:  # NaN if every entity is a known answer
+                    tails = np.searchsorted(row, (points * row[-1]).astype(np.float32), side="right")
+                    drawn += [(heads[number], relations[number], tail) for tail in tails if tail < len(row)]
+        return as_triples(np.array(drawn, np.int32).reshape(-1, 3))
+
+    def log_rates(self, triples: np.ndarray, measured: Features) -> np.ndarray:
+        """log λ: how often each new triple is expected among the draws, as a tail or as a head."""
+        known, graph = self._scorer.known, self._scorer.graph
+        heads, relations, _ = both_directions(triples).T
+        sizes = np.bincount(self._triples[:, 1], minlength=len(graph.relations))[base_relation(relations)]
+        any_pairing = sizes * known.degrees[heads] / len(known)
+        weights = (1 - _UNANSWERED_SHARE) * known.spans(heads, relations)[1] + _UNANSWERED_SHARE * any_pairing
+        weights *= 1 + np.isin(base_relation(relations), graph.undirected)  # asked the same way from either direction
+        chances = weights.reshape(2, -1).clip(min=1e-9) / (2 * len(self._triples))
+        return np.log(self._draws * self._questions) + np.logaddexp(*(np.log(chances) + measured["log_share_of_new"]))
