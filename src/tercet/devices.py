@@ -52,8 +52,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions of its own, bfloat16 is emulated and many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot tell
-    return device.type == "cpu" and _has_onednn() and bool(capabilities.get("avx512_bf16"))
+    return device.type == "cpu" and _has_onednn() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @cache

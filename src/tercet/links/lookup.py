@@ -46,7 +46,7 @@ class Lookup:
                 if (name := names[part]) is None:
                     continue
                 if part != RELATION:
-                    name = self._with_kind(name, part, ids[row, RELATION])
+                    name = self._with_kind(name, part, int(ids[row, RELATION]))
                 if (found := self._by_part[part].find(name)) is None:
                     problems[row] = self._problem(part, name, len(problems) < explained)
                     break

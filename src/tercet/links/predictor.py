@@ -152,7 +152,8 @@ class LinkPredictor:
         allowed = {}
         if candidates is not None or type is not None:
             candidates = candidates if isinstance(candidates, str | None) else list(candidates)
-            allowed = {part: self.lookup.allowed(part, candidates, type) for part in set((asked == BLANK).argmax(1))}
+            blanks = set((asked == BLANK).argmax(1).tolist())
+            allowed = {part: self.lookup.allowed(part, candidates, type) for part in blanks}
         limits = completion.Limits(top, include_known, seen_in_role, allowed)
         numbers, triples, scores, chances = completion.complete(self.scorer, self.run.calibration, asked, limits)
         values = {"score": scores, "probability": chances, **standing(self.run, self._held_out, triples)}

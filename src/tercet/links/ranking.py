@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ def require_finite(scores: Tensor) -> Tensor:
 def relation_runs(relations: np.ndarray) -> list[tuple[int, slice]]:
     """Each relation of a sorted array, with its positions."""
     starts = run_starts(relations).tolist()
-    return list(zip(relations[starts].tolist(), map(slice, starts, [*starts[1:], len(relations)]), strict=False))
+    return [(int(relations[start]), slice(start, stop)) for start, stop in pairwise([*starts, len(relations)])]
 
 
 def keep_to_kinds(

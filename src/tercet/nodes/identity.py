@@ -42,7 +42,7 @@ class Identity:
         sample_edges = sample_edges[:, np.isin(sample_edges, positions).all(0)]
         if not sample_edges.size:
             return not self.sample_edges[0] and bool((positions >= 0).any())
-        return np.isin(_keys(sample_edges), _keys(positions[graph.edges.pairs])).mean() >= 0.5
+        return bool(np.isin(_keys(sample_edges), _keys(positions[graph.edges.pairs])).mean() >= 0.5)
 
     def encode(self, graph: NodeGraph, device: torch.device) -> SparseMatrix:
         positions = self._positions(graph)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tercet.graph.graph import Facts, Graph
@@ -73,7 +74,7 @@ def learn_additions(job: Job, embedding: Embedding, graph: Graph, old: np.ndarra
         oversampling = Oversampling(old_entities, math.log(_CAUTION * passes * len(old) / replayed))
 
     brakes = {name: experience * (_STILL - 1) for name, experience in embedding.experience.items()}
-    moved = np.unique(new[(new[:, ::2] < old_entities).all(1), ::2]).astype(np.int64)
+    moved = torch.from_numpy(np.unique(new[(new[:, ::2] < old_entities).all(1), ::2])).long()
     brakes["entities"][moved] = embedding.experience["entities"][moved] * (_MOVED - 1)
 
     def prepare(trainer: Trainer) -> None:

@@ -51,7 +51,7 @@ def mine_rules(triples: np.ndarray, facts: FactIndex, budget: MiningBudget, seed
     kept = [Rules(relations[:0], bodies[:0], relations[:0], relations[:0])]
     for chosen in np.split(np.arange(len(relations)), run_starts(relations))[1:]:
         relation = int(relations[chosen[0]])
-        paths = budget.counted_paths * shares[base_relation(relation)] / 2
+        paths = budget.counted_paths * float(shares[base_relation(relation)]) / 2
         kept.append(_select(*_count(facts, relation, bodies[chosen], paths, rng), budget))
     return Rules.joined(kept)
 

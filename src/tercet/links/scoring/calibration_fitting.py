@@ -35,7 +35,7 @@ _FEWEST_QUESTIONS = 1_000
 _MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
 
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
-_MISSING_START = {"log_share_of_new": 0.5, "log_promise": 0.5} | dict.fromkeys(_READ, 0.0)
+_MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
 _VERIFIED_START = dict.fromkeys(_MISSING_START, 0.0)
 
 

@@ -123,7 +123,8 @@ class Scorer:
 
     def evidence_at(self, questions: Questions, findings: list[Findings], ids: np.ndarray) -> Evidence:
         """The features of any cells, which must be grouped by question."""
-        cells = Cells(ids, *np.divmod(ids, self.known.entities), known=is_among(ids, self._answer_cells(questions)))
+        rows, entities = np.divmod(ids, self.known.entities)
+        cells = Cells(ids, rows, entities, known=is_among(ids, self._answer_cells(questions)))
         features: Features = {}
         chances = np.zeros(len(ids), np.float32)
         for found in findings:
