@@ -88,7 +88,7 @@ def latency(arguments: argparse.Namespace) -> dict:
     return json.loads(measured.stdout) | {"peak_bytes": measured.peak_bytes}
 
 
-def three_hop_queries(model: "tercet.LinkPredictor") -> list[str]:
+def three_hop_queries(model: tercet.LinkPredictor) -> list[str]:
     """Random walks over the known facts, in either direction. Such walks favour hubs, which cost the most."""
     rng, facts, texts = random.Random(0), model.run.graph.triples, []
     for _ in range(TIMED_QUERIES + 1):

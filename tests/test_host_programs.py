@@ -1,6 +1,7 @@
 """Inside another program: its settings, threads and slips change no result in silence."""
 
 import copy
+import inspect
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -188,3 +189,10 @@ def test_a_node_option_that_cannot_apply_is_refused_and_its_default_is_not(cli):
     assert model.predict(encoding=None, directed=False).equals(model.predict())
     assert "contradicts" in cli("nodes", "predict", "run", "--json", "--format", "csv").err
     assert "extension says csv" in cli("nodes", "predict", "run", "--json", "--out", "a.csv").err
+
+
+def test_every_public_signature_can_be_inspected():
+    classes = tercet.LinkPredictor, tercet.nodes.NodePredictor, tercet.ParameterEnsemble, tercet.KFAC
+    members = [member for owner in (tercet, tercet.nodes, *classes) for _, member in inspect.getmembers(owner)]
+    signatures = [inspect.signature(member) for member in members if inspect.isfunction(member)]
+    assert any("top" in signature.parameters for signature in signatures)

@@ -1,9 +1,7 @@
 """Which device to use, and its fastest matrix product."""
 
 import os
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,5 +84,5 @@ def _has_onednn_product() -> bool:
     left, right = (torch.arange(6, dtype=torch.float32, device="cpu").view(shape) for shape in ((2, 3), (3, 2)))
     try:
         return all(_onednn_product(left, each).equal(left @ right) for each in (right, right.T.contiguous().T))
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False

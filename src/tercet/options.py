@@ -4,7 +4,7 @@ import math
 import operator
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from tercet.errors import InputError, UnknownOptionError
@@ -52,7 +52,7 @@ def _differs(value: Any, default: Any) -> bool:
 
 def _as_declared(name: str, value: Any, hint: Any) -> Any:
     """The value as the plain Python type that `hint` names, so that it survives a trip through JSON."""
-    if get_origin(hint) in (Union, UnionType):
+    if get_origin(hint) is Union:
         kinds = [kind for kind in get_args(hint) if kind is not NoneType]
         if value is None or len(kinds) > 1:
             return value

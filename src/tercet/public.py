@@ -2,18 +2,16 @@
 
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from tercet.errors import UnknownOptionError
 
-T = TypeVar("T")
-CallableT = TypeVar("CallableT", bound=Callable[..., Any])
 
-
-def public(target: CallableT) -> CallableT:
+def public[CallableT: Callable[..., Any]](target: CallableT) -> CallableT:
     """For a function that users call, or a class of such methods and properties.
 
     A call then works alike under any of the caller's PyTorch settings, and a misspelt keyword gets the nearest name.
@@ -31,7 +29,7 @@ def public(target: CallableT) -> CallableT:
 
 
 def _guarded(function: Any) -> Any:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
     keywords = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     takes_options = any(each.kind is each.VAR_KEYWORD for each in parameters)
 
@@ -59,7 +57,7 @@ def _own_torch_settings() -> AbstractContextManager[None]:
     return usual_settings()
 
 
-class ReadOnlyList(list[T]):
+class ReadOnlyList[T](list[T]):
     """Equal to a list and usable as one, but its order, which is that of a model's rows, cannot be changed."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:

@@ -26,7 +26,7 @@ class SparseMatrix:
         self._values = torch.as_tensor(self.host.data, device=device)
 
     @cached_property
-    def T(self) -> "SparseMatrix":
+    def T(self) -> SparseMatrix:
         return SparseMatrix(self.host.T, self.device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def print_comparison(result: Mapping[str, Any]) -> None:
     print_text(comparison["verdict"])
 
 
-def _remarks(model: "tercet.LinkPredictor", result: Mapping[str, Any]) -> list[str]:
+def _remarks(model: tercet.LinkPredictor, result: Mapping[str, Any]) -> list[str]:
     remarks = [BEFORE_REFIT] if result["measured_before_refit"] else []
     if unseen := result.get("triples_with_unseen_entities"):
         remarks.append(f"{unseen:,} of the facts name an entity that never occurs in training; they are counted")
@@ -88,7 +88,7 @@ def _remarks(model: "tercet.LinkPredictor", result: Mapping[str, Any]) -> list[s
 
 
 def _evaluate_queries(
-    model: "tercet.LinkPredictor", folders: Sequence[Path], split: str, last: bool, options: QuerySetOptions, json: bool
+    model: tercet.LinkPredictor, folders: Sequence[Path], split: str, last: bool, options: QuerySetOptions, json: bool
 ) -> None:
     if len(folders) > 1:
         raise InputError(f"--queries takes one folder, or none to generate queries, got {len(folders)}")

@@ -171,7 +171,7 @@ def _candidates(names: tuple[str, ...] | None, file: Path | None, encoding: str 
     return (*(names or ()), *read_lines(file, encoding))
 
 
-def _note_problems(frame: "pd.DataFrame", file: Path | None, verb: str) -> None:
+def _note_problems(frame: pd.DataFrame, file: Path | None, verb: str) -> None:
     if "problem" not in frame:
         return
     unusable = frame["score"].isna()

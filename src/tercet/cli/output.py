@@ -59,7 +59,7 @@ def _column(name: str, values: list[Any]) -> list[str]:
     return [cell + " " * (width - cell_len(cell)) for cell in cells]
 
 
-def show_frame(frame: "pd.DataFrame", format: Format = "table", out: Path | None = None) -> None:
+def show_frame(frame: pd.DataFrame, format: Format = "table", out: Path | None = None) -> None:
     """Print the frame, or write it to `out`, where the format "table" leaves the choice to the extension."""
     from tercet.io.writing.results import dump_frame, records, write_frame
 

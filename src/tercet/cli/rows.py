@@ -24,14 +24,14 @@ class Output:
     out: Path | None = None
     """Write the rows to this file: .csv, .tsv, .json, .parquet or .nt."""
 
-    def check(self, model: "LinkPredictor", *inputs: Path | None) -> None:
+    def check(self, model: LinkPredictor, *inputs: Path | None) -> None:
         """Refuse flags that contradict each other, or a file that must stay, before any work."""
         from tercet.runs.protection import protect
 
         output_format(self.format, self.json, self.out)
         protect(self.out, *inputs, trained_on=model.run.record["inputs"])
 
-    def show(self, frame: "pd.DataFrame") -> None:
+    def show(self, frame: pd.DataFrame) -> None:
         format, meaning = output_format(self.format, self.json, self.out), frame.attrs.get("probability")
         if format == "table" and self.out is None:  # people read labels; programs get names and labels
             labelled = [column for column in frame if f"{column}_label" in frame]

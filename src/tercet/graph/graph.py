@@ -26,12 +26,12 @@ class Facts:
     def __len__(self) -> int:
         return len(self.triples)
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Facts":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Facts:
         times = None if self.times is None else self.times[chosen]
         weights = None if self.weights is None else self.weights[chosen]
         return Facts(self.triples[chosen], times, weights)
 
-    def distinct(self, undirected: tuple[int, ...] = ()) -> "Facts":
+    def distinct(self, undirected: tuple[int, ...] = ()) -> Facts:
         """The first occurrence of each triple or, with times, of each event, with the largest of its weights.
 
         In an `undirected` relation, a fact repeats its mirror image too.
@@ -55,7 +55,7 @@ class Facts:
         return replace(self, weights=weights)[kept]
 
     @staticmethod
-    def joined(*parts: "Facts") -> "Facts":
+    def joined(*parts: Facts) -> Facts:
         """End to end. Beside dated facts an undated one is earliest, and beside weighted ones the default is 1."""
         triples = np.concatenate([part.triples for part in parts])
         times = weights = None
@@ -112,7 +112,7 @@ class Graph:
             return distinct_rows(np.concatenate([triples, both_ways[:, ::-1]]))
         return triples if facts.times is None else distinct_rows(triples)
 
-    def with_facts(self, facts: Facts) -> "Graph":
+    def with_facts(self, facts: Facts) -> Graph:
         return replace(self, facts=facts)
 
     def named(self, triples: np.ndarray) -> list[tuple[str, str, str]]:

@@ -73,7 +73,7 @@ class FactIndex:
         self._recent_roles: dict[int, np.ndarray] = {}
 
     @staticmethod
-    def of(graph: Graph, triples: np.ndarray | None = None) -> "FactIndex":
+    def of(graph: Graph, triples: np.ndarray | None = None) -> FactIndex:
         """Of the graph's own triples, or of others over its names."""
         return FactIndex(graph.triples if triples is None else triples, len(graph.entities), len(graph.relations))
 

@@ -15,7 +15,7 @@ class Roles:
     """(directed relations, kinds): whether that kind occurs as that relation's tail."""
 
     @staticmethod
-    def of(graph: Graph, *further: np.ndarray) -> "Roles | None":
+    def of(graph: Graph, *further: np.ndarray) -> Roles | None:
         """As the graph's triples and any further ones show them. None for a graph without kinds."""
         if graph.kinds is None:
             return None

@@ -22,7 +22,7 @@ def guarded(text: str) -> str:
     return f"'{text}" if is_formula(text) else text
 
 
-def unguarded(names: "pa.ChunkedArray", role: str, guarded_roles: "pa.ChunkedArray") -> "pa.ChunkedArray":
+def unguarded(names: pa.ChunkedArray, role: str, guarded_roles: pa.ChunkedArray) -> pa.ChunkedArray:
     """Without the apostrophes that were added. A spreadsheet may have saved the file without them already."""
     import pyarrow.compute as pc
 

@@ -78,12 +78,12 @@ class FrameName(str):
 
     frame: Any
 
-    def __new__(cls, frame: Any) -> "FrameName":
+    def __new__(cls, frame: Any) -> FrameName:
         name = super().__new__(cls, "a DataFrame")
         name.frame = frame
         return name
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "FrameName":
+    def __deepcopy__(self, memo: dict[int, Any]) -> FrameName:
         return self
 
 

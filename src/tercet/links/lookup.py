@@ -38,7 +38,7 @@ class Lookup:
         """Where that end of the relation takes one kind, `50` will do for `user:50`."""
         return self.entities.id(self._with_kind(name, part, relation))
 
-    def resolve(self, rows: "Rows", explained: int) -> tuple[np.ndarray, dict[int, str]]:
+    def resolve(self, rows: Rows, explained: int) -> tuple[np.ndarray, dict[int, str]]:
         """The rows' ids, and the problem with each row that has an unknown name. So many get the nearest spellings."""
         ids, problems = np.full((len(rows.lines), 3), BLANK, np.int64), dict[int, str]()
         for row, names in enumerate(zip(rows.heads, rows.relations, rows.tails, strict=True)):

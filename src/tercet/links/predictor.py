@@ -41,7 +41,7 @@ _NO_CHAIN = "no chain of known facts: only the embedding and the counts of facts
 
 
 @public
-def load(run: PathLike, device: str | None = None) -> "LinkPredictor":
+def load(run: PathLike, device: str | None = None) -> LinkPredictor:
     """Open a run folder, whichever device it was trained on."""
     return LinkPredictor(read_run(open_run(run, "links"), choose_device(device)))
 
@@ -212,7 +212,7 @@ class LinkPredictor:
         frame = triple_frame(self.run, self.lookup, ids, **values, **standing(self.run, self._held_out, ids))
         return with_unusable_rows(frame, given.usable, given).reset_index(drop=True)
 
-    def calibrated(self, false_facts: Any, encoding: str | None = None, progress: bool = False) -> "LinkPredictor":
+    def calibrated(self, false_facts: Any, encoding: str | None = None, progress: bool = False) -> LinkPredictor:
         """The same model, with probabilities that tell its validation facts from triples verified to be false."""
         from tercet.links.given import read_false
 
@@ -316,7 +316,7 @@ class LinkPredictor:
         chosen = QuerySetOptions(**options)
         return evaluate_queries(self.run, self.lookup, folder, split, last, chosen, Progress(progress))
 
-    def update(self, triples: Any, progress: bool = False, **reading: Any) -> "LinkPredictor":
+    def update(self, triples: Any, progress: bool = False, **reading: Any) -> LinkPredictor:
         """A new model that also knows these facts, and any entities and relations that they bring."""
         from tercet.io.inspection import describe_reading
         from tercet.io.sources import read_additions

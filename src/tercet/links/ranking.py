@@ -80,7 +80,7 @@ class FilteredRanks:
     @staticmethod
     def of(
         facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None, shards: Shards = ALONE
-    ) -> "FilteredRanks":
+    ) -> FilteredRanks:
         """For directed facts with a row of scores each."""
         return FilteredRanks(facts[:, 2], true.answers(facts[:, 0], facts[:, 1]), None, columns, shards)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from tercet.errors import TercetError
 
-T = TypeVar("T")
 _PATIENCE = timedelta(minutes=10)  # for a peer that has gone silent; one that has died is noticed at once
 
 
@@ -37,7 +36,7 @@ class Shards:
                 dist.all_reduce(tensor)
         return tensor
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         """The first process's value, in every process. None returns before all have called."""
         if self.count == 1:
             return value

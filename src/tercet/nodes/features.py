@@ -43,7 +43,7 @@ class Encoder:
     column_scale: float
 
     @classmethod
-    def fit(cls, graph: NodeGraph, *, as_published: bool = False) -> "Encoder":
+    def fit(cls, graph: NodeGraph, *, as_published: bool = False) -> Encoder:
         """Reads features only, never a label. `as_published`: words keep their values, and each row sums to 1."""
         words, word_weights = _find_words(graph.numbers, as_published)
         measures = np.setdiff1d(np.arange(graph.numbers.shape[1]), words)

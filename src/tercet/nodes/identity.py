@@ -26,7 +26,7 @@ class Identity:
     sample_edges: list[list[int]]  # (2, some edges), as positions in `ids`
 
     @classmethod
-    def fit(cls, graph: NodeGraph) -> "Identity":
+    def fit(cls, graph: NodeGraph) -> Identity:
         degrees, pairs = _log_degrees(graph), graph.edges.pairs
         return cls(
             ids=[str(name) for name in graph.ids],

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import scipy.sparse
 import torch
@@ -14,7 +13,7 @@ from tercet.optim.kfac_factor import Rows
 from tercet.optim.kfac_layers import aggregated, select_rows
 from tercet.sparse import SparseMatrix
 
-Features: TypeAlias = Tensor | SparseMatrix
+type Features = Tensor | SparseMatrix
 
 
 @dataclass(frozen=True, kw_only=True)

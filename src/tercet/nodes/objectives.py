@@ -105,7 +105,7 @@ class Regression:
     outputs: ClassVar[int] = 1
 
     @classmethod
-    def of(cls, labels: pd.Series, log: bool) -> "Regression":
+    def of(cls, labels: pd.Series, log: bool) -> Regression:
         values = cls(0.0, 1.0, log).encode(labels)
         return cls(float(values.mean()), float(values.std()) or 1.0, log)
 

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils.prune import BasePruningMethod
 
-from tercet.optim.ensemble_copies import ModuleT, detached_copy, recompute_batch_norm
+from tercet.optim.ensemble_copies import detached_copy, recompute_batch_norm
 
 
-class ParameterEnsemble(Generic[ModuleT]):
+class ParameterEnsemble[ModuleT: nn.Module]:
     """Θ = Σ αᵢ Θᵢ over the calls of `update`, kept as `total += w; average += (w / total) * (Θ − average)`.
 
     The first `start` updates have no weight. With `trigger`, nor has any up to and including the first whose validation

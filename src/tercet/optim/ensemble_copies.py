@@ -2,8 +2,9 @@
 
 import copy
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
-
-def detached_copy(module: ModuleT) -> ModuleT:
+def detached_copy[ModuleT: nn.Module](module: ModuleT) -> ModuleT:
     """A deep copy, even of a module that holds computed tensors, such as a pruned weight or a kept activation."""
     lazy: list[Any] = [each for each in module.buffers() if _is_lazy(each)]
     memo = {id(each): type(each)(device=each.device, dtype=each.dtype) for each in lazy}
@@ -80,6 +79,6 @@ def _argument_names(module: Any) -> tuple[list[str], list[str]]:
         return _argument_names(module.module)
     if declared := getattr(getattr(module, "signature", None), "param_dict", None):  # PyG's Sequential
         return list(declared), list(declared)
-    parameters = inspect.signature(module.forward).parameters.values()
+    parameters = inspect.signature(module.forward, annotation_format=Format.FORWARDREF).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return [each.name for each in named], [each.name for each in named if each.default is each.empty]

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
 from tercet.optim.kfac_layers import LazyRows, LinearMap
-
-EvidenceT = TypeVar("EvidenceT")
 
 
 class Hook:
@@ -46,7 +44,7 @@ class Call:
     inputs_are_learned: bool
 
 
-class Watch(Generic[EvidenceT]):
+class Watch[EvidenceT]:
     """Keeps what backward passes have shown of one layer, for as long as their gradients stay in its `grad`.
 
     While `due` is set, `on_backward(watch, call, gradient)` gets the gradient of each call's output, and adds what it

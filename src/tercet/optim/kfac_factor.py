@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +14,7 @@ from tercet.devices import product
 from tercet.errors import TercetError
 from tercet.sparse import SparseMatrix
 
-Rows: TypeAlias = "Tensor | scipy.sparse.csr_array"
+type Rows = Tensor | scipy.sparse.csr_array
 
 LARGEST_DIRECT_SPARSE = 1024  # above this on both sides, iterating over sparse rows beats inverting
 _BLOCK_NUMBERS = 1 << 21
@@ -77,7 +77,7 @@ class Factor:
         rows = self._joined()
         return torch.as_tensor((rows * rows).sum(0))
 
-    def solver(self, scale: float, shift: float, dtype: torch.dtype, last_unit: float = 1.0) -> "Solver":
+    def solver(self, scale: float, shift: float, dtype: torch.dtype, last_unit: float = 1.0) -> Solver:
         """Solves against scale · RᵀR + shift · I, where the last entry of the shift is divided by `last_unit`²."""
         if not self.diagonal().isfinite().all():
             raise FloatingPointError("a curvature factor is not finite")
@@ -172,7 +172,7 @@ class Solver:
         return {"shift": self.shift, "rows": rows, "inverse": self.inverse, "last_unit": self.last_unit}
 
     @classmethod
-    def from_state_dict(cls, state: Mapping[str, Any], device: torch.device, dtype: torch.dtype) -> "Solver":
+    def from_state_dict(cls, state: Mapping[str, Any], device: torch.device, dtype: torch.dtype) -> Solver:
         rows, inverse = state["rows"], state["inverse"]
         if isinstance(rows, Mapping):
             parts = tuple(part.cpu().numpy() for part in rows["csr"])

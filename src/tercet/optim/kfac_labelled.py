@@ -1,7 +1,7 @@
 """Splits a backward pass into the labelled rows' share and that of labels drawn for the other rows."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from tercet.optim.hooks import Call
 
-Likelihood: TypeAlias = Literal["softmax", "gaussian"]
-Shares: TypeAlias = tuple[Tensor | None, Tensor | None]  # of a layer's output gradient: labelled, drawn
+type Likelihood = Literal["softmax", "gaussian"]
+type Shares = tuple[Tensor | None, Tensor | None]  # of a layer's output gradient: labelled, drawn
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class LabelledPass:
             raise ValueError(_REENTRANT)
         return self.probed.pop(call)
 
-    def probe(self, layers: dict[Call, GradientEdge], outputs: list["_Output"]) -> None:
+    def probe(self, layers: dict[Call, GradientEdge], outputs: list[_Output]) -> None:
         """Send each share back to the layers, unless the real pass is about to bring just the labelled one."""
         labelled = self.labelled.to(outputs[0].gradient.device)
         self.reached, self.probed = True, None

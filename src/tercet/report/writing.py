@@ -42,6 +42,6 @@ def write_report(run: PathLike, out: PathLike | None = None) -> Path:
 def _is_report(path: Path) -> bool:
     try:
         content = gzip.decompress(path.read_bytes()) if is_gzip_name(path) else path.read_bytes()
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         return False
     return content.endswith(_SIGNATURE.encode())

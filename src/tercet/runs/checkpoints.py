@@ -4,14 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet.errors import DamagedRunError, InputError
 from tercet.messages import note
 from tercet.options import Options
 from tercet.runs.folder import RunFolder
 
-OptionsT = TypeVar("OptionsT", bound=Options)
 _WAIT_PER_WRITE, _LEAST_WAIT = 40, 1.0  # keeps writing to a fortieth of the time
 
 
@@ -65,7 +64,7 @@ def is_whole(folder: RunFolder, entry: dict[str, Any]) -> bool:
     return True
 
 
-def resumed_options(given: OptionsT, folder: RunFolder) -> OptionsT:
+def resumed_options[OptionsT: Options](given: OptionsT, folder: RunFolder) -> OptionsT:
     """The options that the run began with. Any that are given again must agree, except where it runs."""
     if "options" not in folder.manifest:
         raise InputError("this run was saved or updated, not trained here, so there is nothing to resume", folder.path)

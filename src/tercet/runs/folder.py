@@ -113,7 +113,7 @@ class RunFolder:
         with self.reading(name) as path:
             return load_file(path)
 
-    def map_tensors(self, name: str, *, ahead: bool = False) -> "MappedTensors":
+    def map_tensors(self, name: str, *, ahead: bool = False) -> MappedTensors:
         """The file is checked when its tensors are first asked for or, with `ahead`, from now on in another thread."""
         import torch
 

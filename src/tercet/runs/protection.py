@@ -92,7 +92,7 @@ def _reads_as(path: Path, table: Mapping[str, Any]) -> bool:
 def _belongs_to_a_run(path: Path) -> bool:
     try:
         manifest = open_run(path.parent, unfinished=True).manifest
-    except (DamagedRunError, LaterFormatError):
+    except DamagedRunError, LaterFormatError:
         manifest = {}
     except InputError:
         return False

@@ -28,7 +28,7 @@ class MappedTensors:
         self._ahead: Future[Stamp] | None = None
 
     @classmethod
-    def open(cls, path: Path, expected: Stamp | None, ahead: bool) -> "MappedTensors":
+    def open(cls, path: Path, expected: Stamp | None, ahead: bool) -> MappedTensors:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
         size = path.stat().st_size

@@ -29,7 +29,7 @@ class Description:
     """Of all its entities, if their ids do not say."""
 
     @staticmethod
-    def by_header(table: Table, id: int, ignored: Collection[int] = ()) -> "Description":
+    def by_header(table: Table, id: int, ignored: Collection[int] = ()) -> Description:
         header = table.header or []
         types = headers.named(header, headers.ENTITY_TYPE, {id, *ignored})
         labels = headers.named(header, headers.ENTITY_LABEL, {id, *ignored})

@@ -146,7 +146,7 @@ def _with_edge_data(table: Table) -> Source:
     for text in written.to_pylist():
         try:
             dictionaries.append(dict(ast.literal_eval(_NUMPY_SCALAR.sub(r"\1", text))))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
             row = pc.index(table.text(2), text).as_py()
             raise table.error(f"an edge's data must be a dictionary of plain values, got {text:.200}", row) from None
     data = networks.data_columns(dictionaries)

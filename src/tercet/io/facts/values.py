@@ -115,13 +115,13 @@ class Values:
         """Whether it has values, and each is one of these in any letter case."""
         return 0 < self.count <= len(words) and all(name.lower() in words for name in self.names.to_pylist())
 
-    def is_copy_of(self, other: "Values") -> bool:
+    def is_copy_of(self, other: Values) -> bool:
         return self._column.equals(other._column)
 
-    def shared(self, other: "Values") -> pa.Array:
+    def shared(self, other: Values) -> pa.Array:
         return self.names.filter(pc.is_in(self.names, other.names))
 
-    def likeness(self, other: "Values") -> float:
+    def likeness(self, other: Values) -> float:
         """Of the names in either column, the share that are in both."""
         shared = len(self.shared(other))
         return shared / max(self.count + other.count - shared, 1)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from tercet.io.nodes.options import Task
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = 0, 1, 2, -1
 
-Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
+type Matrix = np.ndarray | scipy.sparse.csr_array
 
 
 class Edges(NamedTuple):

@@ -48,7 +48,7 @@ def python_column(values: Sequence[Any] | np.ndarray, name: str, path: Path | No
     try:
         try:
             column = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
+        except pa.ArrowException, OverflowError, TypeError:
             import pandas as pd
 
             missing = pd.Series(list(values), dtype=object).isna()

@@ -110,7 +110,7 @@ def text_blocks(path: Path, encoding: str | None = None) -> Iterator[bytes]:
     """The file's text as UTF-8 without a byte-order mark, in blocks of whole lines."""
     try:
         b"\n".decode(encoding or "utf-8", "replace")
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise InputError(f"unknown encoding {encoding!r}; common ones are utf-8, cp1252 and utf-16") from None
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
     line, rest = 1, b""

@@ -81,7 +81,7 @@ class Table:
             cause = f"row {(row if self.original_rows is None else self.original_rows[row]) + 1}: {cause}"
         return InputError(cause, self.path, None if row is None else self.line(row))
 
-    def only(self, kept: np.ndarray, cause: str | None = None) -> "Table":
+    def only(self, kept: np.ndarray, cause: str | None = None) -> Table:
         """The rows of a mask. The others are counted under `cause`."""
         if kept.all():
             return self
@@ -93,15 +93,15 @@ class Table:
         rows = np.flatnonzero(kept)
         return replace(part, original_rows=rows if self.original_rows is None else self.original_rows[rows])
 
-    def with_skipped(self, cause: str, count: int = 1) -> "Table":
+    def with_skipped(self, cause: str, count: int = 1) -> Table:
         return replace(self, skipped=self.skipped | {cause: self.skipped.get(cause, 0) + count})
 
-    def below_first_row(self) -> "Table":
+    def below_first_row(self) -> Table:
         """The table with its first row as the header."""
         lines = None if self.lines is None else self.lines[1:]
         return replace(self, columns=[column[1:] for column in self.columns], header=self.row(0), lines=lines)
 
-    def sample(self, size: int) -> "Table":
+    def sample(self, size: int) -> Table:
         """About so many rows, evenly spaced and in their order."""
         if (step := len(self) // size) < 2:
             return self

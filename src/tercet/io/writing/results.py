@@ -33,7 +33,7 @@ def frame_format(path: PathLike, format: str | None = None) -> str:
     return format or str(named)
 
 
-def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None) -> None:
+def write_frame(frame: pd.DataFrame, path: PathLike, format: str | None = None) -> None:
     """Write a table without its index, in the format given or else that of the extension."""
     format = frame_format(path, format)
     if format == "parquet":
@@ -44,7 +44,7 @@ def write_frame(frame: "pd.DataFrame", path: PathLike, format: str | None = None
             dump_frame(frame, file, format)
 
 
-def dump_frame(frame: "pd.DataFrame", file: IO[str], format: str) -> None:
+def dump_frame(frame: pd.DataFrame, file: IO[str], format: str) -> None:
     """Write a table as text: "csv", "tsv", "json" or "nt"."""
     if format == "json":
         file.write(json_text(records(frame)) + "\n")
@@ -82,7 +82,7 @@ def _roles_with_formulas(triple: Sequence[str]) -> str:
     return " ".join(role for role, name in zip(_TRIPLE, triple, strict=True) if is_formula(name)) or "none"
 
 
-def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """One dictionary of plain Python values per row, with None for what is missing."""
     names = list(map(str, frame.columns))
     return [dict(zip(names, row, strict=True)) for row in _rows(frame)]
@@ -111,7 +111,7 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _rows(frame: "pd.DataFrame", for_spreadsheets: bool = False) -> Iterator[tuple[Any, ...]]:
+def _rows(frame: pd.DataFrame, for_spreadsheets: bool = False) -> Iterator[tuple[Any, ...]]:
     from tercet.io.tables.numbers import widened
 
     for start in range(0, len(frame), _ROWS_AT_ONCE):

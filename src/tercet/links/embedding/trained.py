@@ -50,13 +50,13 @@ class Embedding:
     members: list[Member]
 
     @staticmethod
-    def of(trainer: Trainer) -> "Embedding":
+    def of(trainer: Trainer) -> Embedding:
         experience = {name: trainer.optimizer.squares(name).mean(-1) for name in trainer.model.state_dict()}
         last = with_weights(trainer.settings.model, trainer.model.state_dict())
         return Embedding(trainer.delivered(), last, experience, [Member(trainer.settings, trainer.history)])
 
     @staticmethod
-    def joined(parts: list["Embedding"]) -> "Embedding":
+    def joined(parts: list[Embedding]) -> Embedding:
         """One wider embedding, whose scores are the mean of the parts'."""
         if len(parts) == 1:
             return parts[0]
@@ -65,7 +65,7 @@ class Embedding:
         experience = {key: torch.stack([part.experience[key] for part in parts]).mean(0) for key in parts[0].experience}
         return Embedding(model, last, experience, [member for part in parts for member in part.members])
 
-    def collected(self, shards: Shards, entities: int) -> "Embedding":
+    def collected(self, shards: Shards, entities: int) -> Embedding:
         """With all entities' rows in the first process."""
 
         def whole(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -26,7 +26,7 @@ class EmbeddingEvidence(Source):
         self.model, self.columns = model, columns
         self.table = model.entities if columns is None else model.entities[torch.from_numpy(columns)]
 
-    def examine(self, known: FactIndex, questions: Questions) -> "EmbeddingScores":
+    def examine(self, known: FactIndex, questions: Questions) -> EmbeddingScores:
         return EmbeddingScores(self, questions)
 
 

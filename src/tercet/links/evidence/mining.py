@@ -29,7 +29,7 @@ class MiningBudget:
     question_paths: int  # that the kept rules may follow for an average question
 
     @staticmethod
-    def of(options: TrainOptions, facts: int, entities: int) -> "MiningBudget":
+    def of(options: TrainOptions, facts: int, entities: int) -> MiningBudget:
         size, effort = min(facts, _LARGEST_SIZE), options.evidence_effort
         # Chains can be longer where few facts branch off each step.
         further_steps = (2 if options.recipe == "best" else 1) if facts < _SPARSE_BELOW * entities else 0

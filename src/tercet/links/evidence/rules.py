@@ -29,11 +29,11 @@ class Rules:
     def __len__(self) -> int:
         return len(self.relations)
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Rules":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Rules:
         return Rules(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @staticmethod
-    def joined(parts: list["Rules"]) -> "Rules":
+    def joined(parts: list[Rules]) -> Rules:
         return Rules(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rules)))
 
     @property

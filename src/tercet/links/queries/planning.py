@@ -16,12 +16,12 @@ class _Test(NamedTuple):
     """A FILTER NOT EXISTS on one variable. Its other variables are its own."""
 
     variable: str
-    parts: list["_Part"]
+    parts: list[_Part]
     at: int
 
 
 class _Choice(NamedTuple):
-    branches: list[list["_Part"]]
+    branches: list[list[_Part]]
     at: int
 
 

@@ -32,7 +32,7 @@ class Found(NamedTuple):
     """
 
     values: np.ndarray
-    parts: tuple["Found", ...] = ()
+    parts: tuple[Found, ...] = ()
     heads: np.ndarray | None = None
 
 

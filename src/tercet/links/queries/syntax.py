@@ -88,13 +88,13 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Union:
-    branches: tuple["Group", ...]
+    branches: tuple[Group, ...]
     at: int = field(compare=False)
 
 
 @dataclass(frozen=True)
 class Absent:
-    group: "Group"
+    group: Group
     at: int = field(compare=False)
 
 

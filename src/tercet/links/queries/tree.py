@@ -21,24 +21,24 @@ class Anything:
 class Step:
     """The tails of a directed relation whose heads are in `source`. `variable` is the user's name for such a head."""
 
-    source: "Node"
+    source: Node
     relation: int
     variable: str | None = None
 
 
 @dataclass(frozen=True)
 class And:
-    parts: tuple["Node", ...]
+    parts: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
 class Or:
-    parts: tuple["Node", ...]
+    parts: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
 class Not:
-    part: "Node"
+    part: Node
 
 
 Node = Entity | Anything | Step | And | Or | Not

@@ -44,7 +44,7 @@ class Blend(nn.Module):
         self.own_output = nn.Parameter(start.new_zeros(directed_relations, _HIDDEN))
 
     @staticmethod
-    def of(sources: Iterable[Source], directed_relations: int) -> "Blend":
+    def of(sources: Iterable[Source], directed_relations: int) -> Blend:
         sources = list(sources)
         linear = [name for source in sources for name in source.linear]
         network = {name: scale for source in sources for name, scale in source.network.items()}
@@ -68,7 +68,7 @@ class Blend(nn.Module):
             np.multiply(features[name], scale, out=row)
         return Inputs(torch.from_numpy(linear).T, torch.from_numpy(network).T, torch.from_numpy(vouched))
 
-    def with_relations(self, directed_relations: int) -> "Blend":
+    def with_relations(self, directed_relations: int) -> Blend:
         """A copy in which further relations go by the shared numbers."""
         wider = Blend(self.linear_features, self.network_features, directed_relations).requires_grad_(False)
         for weight, old in zip(wider.parameters(), self.parameters(), strict=True):

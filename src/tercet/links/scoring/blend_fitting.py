@@ -36,7 +36,7 @@ class FittingBudget:
     steps: int
 
     @staticmethod
-    def of(options: TrainOptions, held_out: int, entities: int) -> "FittingBudget":
+    def of(options: TrainOptions, held_out: int, entities: int) -> FittingBudget:
         best = options.recipe == "best"
         affordable = max(500, round(options.evidence_effort * _SCORES / (2 * entities)))
         facts = min(held_out, affordable, 20_000 if best else 6_000)

@@ -51,7 +51,7 @@ class Calibration:
             return chances
         return chances / (1 + chances * _DOUBT * (1 - self.missing) / self.missing)
 
-    def with_relations(self, count: int) -> "Calibration":
+    def with_relations(self, count: int) -> Calibration:
         return replace(self, offsets=np.pad(self.offsets, (0, count - len(self.offsets))))
 
     def __str__(self) -> str:

@@ -30,7 +30,7 @@ class Exercise:
     """Of the data's facts, the share that `triples` stand for, and the share that is hidden beside `true`."""
     weight: int = 1
 
-    def with_mirrors_lent(self) -> "Exercise":
+    def with_mirrors_lent(self) -> Exercise:
         lent = with_mirrors_lent(TrainingSplit(self.scorer.graph, Facts(self.triples), self.draw))
         if lent.graph is self.scorer.graph:
             return self

@@ -21,7 +21,7 @@ class Ranks(NamedTuple):
     rivals: np.ndarray
     of_tail: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Ranks":
+    def where(self, chosen: np.ndarray) -> Ranks:
         return Ranks(*(values[chosen] for values in self))
 
 

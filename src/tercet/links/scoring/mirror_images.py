@@ -22,11 +22,11 @@ class MirrorImages(NamedTuple):
     chances: np.ndarray
 
     @staticmethod
-    def none() -> "MirrorImages":
+    def none() -> MirrorImages:
         return MirrorImages(np.empty((0, 2), np.int64), np.empty(0))
 
     @staticmethod
-    def of(graph: Graph, missing: float) -> "MirrorImages":
+    def of(graph: Graph, missing: float) -> MirrorImages:
         found = find_mirrors(graph.triples, len(graph.entities), least_share=0)
         kept = [(first, second, share) for first, second, share in found if first == second or share >= MIRROR_SHARE]
         relations, shares = np.split(np.array(kept).reshape(-1, 3), [2], axis=1)

@@ -48,7 +48,7 @@ class Columns(NamedTuple):
     log_weights: np.ndarray
 
     @staticmethod
-    def of(known: FactIndex, relation: int, width: int) -> "Columns | None":
+    def of(known: FactIndex, relation: int, width: int) -> Columns | None:
         """Half are the relation's commonest tails, and half an even sample of the rest. None if all entities fit."""
         if known.entities <= width:
             return None
