@@ -2,12 +2,17 @@
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 
 from harness import TERCET, measure, save_result
 
 GRAPHS = ("umls", "kinship", "codex-s", "nell-995-h100", "wn18rr", "fb15k-237")
+
+
+def worker(*arguments):
+    return json.loads(measure([sys.executable, Path(__file__).with_name("links_workers.py"), *arguments]).stdout)
 
 
 def source(data, graph):
@@ -46,6 +51,8 @@ def main():
             options = "--recipe", arguments.recipe, "--seed", arguments.seed
             result = train_and_evaluate(source(arguments.data, graph), run, *options)
             with_last = json.loads(measure([*TERCET, "evaluate", run, "--json", "--last"]).stdout)
+            if graph == "fb15k-237" and arguments.recipe == "default":
+                result["mrr_without_ties"] = worker("without_ties", run)
         result["last_iterate_mrr"] = with_last["last_iterate"]["mrr"]
         save_result(f"links-{arguments.recipe}-{graph}-{arguments.seed}", result)
         print(graph, json.dumps({key: round(value, 4) for key, value in result.items()}), flush=True)

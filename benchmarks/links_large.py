@@ -128,6 +128,8 @@ def main():
             ranking = measure([*TERCET, "evaluate", run, "--json"])
             ranked = json.loads(ranking.stdout)
             result["evaluate"] = {"seconds": ranking.seconds, "gb": ranking.peak_bytes / 1e9}
+            listing = measure([*TERCET, "discover", run, "--relation", "1", "--json"])
+            result["discover"] = {"seconds": listing.seconds, "gb": listing.peak_bytes / 1e9}
             result["test_mrr"] = {"delivered": ranked["mrr"], "embedding": ranked["embedding"]["mrr"]}
             if facts == max(arguments.facts):
                 result["pykeen"] = [worker(pykeen_rate, path, *setting) for setting in ((512, 64, 6), (16384, 16, 4))]

@@ -9,9 +9,11 @@ from harness import save_result
 from journal import print_row
 
 import tercet
+from tercet.graph.graph import Facts
 from tercet.graph.holdouts import pooled, priorities
 from tercet.graph.mirrors import mirror_families
 from tercet.io.sources import read_split
+from tercet.links.scoring.evaluation import evaluate
 
 GRAPHS = {
     "codex-s": "kg/codex-s",
@@ -20,7 +22,7 @@ GRAPHS = {
     "hetionet": "rdf/hetionet-sample.sif.gz",
     "fb15k-237": "kg/fb15k-237",
 }
-QUESTIONS = 4000
+QUESTIONS, RANKED = 4000, 10_000
 
 
 def hide(source, share, seed):
@@ -57,16 +59,14 @@ def account(frame, hidden):
     }
 
 
-def check(model, facts, hidden, seed, discover=True):
+def check(model, facts, hidden, seed):
     hidden = set(hidden)
     answers = model.predict(questions=questions_of(facts, seed), top=5).dropna(subset="probability")
     lists = {"top five": answers, "best 500": answers.nlargest(500, "probability")}
-    result = {}
-    if discover:
-        start = time.perf_counter()
-        lists["discover"] = model.discover(top=1000)
-        result["discover_seconds"] = time.perf_counter() - start
-    return result | {name: account(frame, hidden) for name, frame in lists.items()}
+    start = time.perf_counter()
+    lists["discover"] = model.discover(top=1000)
+    seconds = time.perf_counter() - start
+    return {name: account(frame, hidden) for name, frame in lists.items()} | {"discover_seconds": seconds}
 
 
 def orders(model, hidden, seed, count=500, top=20):
@@ -84,23 +84,54 @@ def orders(model, hidden, seed, count=500, top=20):
     return totals
 
 
+def hidden_mrr(model, facts, hidden):
+    """Of the delivered model, filtered by all the facts, whether it knows them or not."""
+    entities, relations = ({name: at for at, name in enumerate(names)} for names in (model.entities, model.relations))
+
+    def ids(triples):
+        usable = [(h, r, t) for h, r, t in triples if h in entities and r in relations and t in entities]
+        return np.array([(entities[h], relations[r], entities[t]) for h, r, t in usable], np.int32)
+
+    return evaluate(model.scorer, ids(facts + hidden), Facts(ids(hidden)[:RANKED]))["mrr"]
+
+
+def refits(facts, hidden, options):
+    """Seconds to train, and MRR on the hidden facts, for each way to deliver a model. Also the default's model."""
+    result, models = {}, {}
+    hidden = [hidden[at] for at in np.random.default_rng(0).permutation(len(hidden))]
+    tercet.train(facts[:2000], epochs=1)  # loads the libraries
+    for refit in (False, None, True):
+        start = time.perf_counter()
+        models[refit] = tercet.train(facts, refit=refit, **options)
+        result[str(refit)] = {"seconds": time.perf_counter() - start, "mrr": hidden_mrr(models[refit], facts, hidden)}
+    return result, models[None]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds kg/, tables/ and rdf/")
     parser.add_argument("--graphs", nargs="+", default=list(GRAPHS))
     parser.add_argument("--missing", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--refits", action="store_true", help="also train with --no-refit and with --refit")
     arguments = parser.parse_args()
     for name in arguments.graphs:
         facts, hidden = hide(arguments.data / GRAPHS[name], arguments.missing, arguments.seed)
-        model = tercet.train(facts, missing=arguments.missing, seed=arguments.seed)
-        result = check(model, facts, hidden, arguments.seed) | {"orders": orders(model, hidden, arguments.seed)}
+        options, result = {"missing": arguments.missing, "seed": arguments.seed}, {}
+        if arguments.refits:
+            result["refits"], model = refits(facts, hidden, options)
+            print_row(name, *("{mrr:.3f} in {seconds:.0f} s".format_map(each) for each in result["refits"].values()))
+        else:
+            model = tercet.train(facts, **options)
+        result |= check(model, facts, hidden, arguments.seed) | {"orders": orders(model, hidden, arguments.seed)}
         save_result(f"links-probabilities-{name}-{arguments.missing}", result)
-        lists = [result[part] for part in ("top five", "best 500", "discover")]
-        cells = [f"{each['said']:.0f} / {each['found']}" + ("" if each["holds"] else " (off)") for each in lists]
-        beats = all(each["log_loss"] < each["constant_log_loss"] for each in lists)
+        cells = [
+            f"{each['said']:.0f} / {each['found']}{'' if each['holds'] else ' (off)'}"
+            f", {each['constant_log_loss'] - each['log_loss']:+.3f}"
+            for each in (result[part] for part in ("top five", "best 500", "discover"))
+        ]
         mrr = "{probability:.3f} / {score:.3f}".format_map(result["orders"])
-        print_row(name, *cells, "yes" if beats else "no", mrr, f"{result['discover_seconds']:.0f} s")
+        print_row(name, *cells, mrr, f"{result['discover_seconds']:.0f} s")
 
 
 if __name__ == "__main__":

@@ -2,16 +2,11 @@
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 
-from harness import measure, save_result
-from links_accuracy import source, train_and_evaluate
-
-
-def worker(*arguments):
-    return json.loads(measure([sys.executable, Path(__file__).with_name("links_workers.py"), *arguments]).stdout)
+from harness import save_result
+from links_accuracy import source, train_and_evaluate, worker
 
 
 def like_for_like(data, dim, device):

@@ -43,7 +43,7 @@ def classification(data, scratch):
         true, false = read(folder, split), read(folder, f"{split}_negatives")
         sets[split] = true + false, np.arange(len(true) + len(false)) < len(true)
     result = {}
-    for name, model in (("corrupted", plain), ("verified", plain.calibrated(read(folder, "valid_negatives")))):
+    for name, model in (("missing", plain), ("verified", plain.calibrated(read(folder, "valid_negatives")))):
         valid, test = (model.probability(triples) for triples, _ in sets.values())
         valid_relations, test_relations = (np.array([triple[1] for triple in triples]) for triples, _ in sets.values())
         thresholds = np.full(len(test), best_threshold(valid, sets["valid"][1]))

@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,11 @@ from tercet.graph.split import PARTS, TrainingSplit
 from tercet.io.sources import read_split
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
+from tercet.links.evidence.counts import CountEvidence
 from tercet.links.options import TrainOptions
+from tercet.links.scoring.blend_fitting import fit_blend
+from tercet.links.scoring.evaluation import evaluate
+from tercet.links.scoring.exercises import validation_exercise
 
 BATCH = 1024
 
@@ -106,6 +111,15 @@ def agreement(run):
     borrowed.register_buffer("anchor", torch.zeros(1))  # PyKEEN finds a model's device from its tensors
     theirs, ours = pykeen_ranking(borrowed, split, batch_size=256), model.evaluate()
     return {name: {"pykeen": value, "tercet": ours[name]} for name, value in theirs.items()}
+
+
+def without_ties(run):
+    """Test MRR with a blend that is not told whether the two entities are already linked."""
+    run = tercet.load(run, "cpu").run
+    CountEvidence.linear = tuple(name for name in CountEvidence.linear if not name.endswith("_way"))
+    scorer = replace(run.measured_scorer, blend=None)
+    scorer.blend = fit_blend([validation_exercise(scorer, run.split.for_training())], TrainOptions())
+    return evaluate(scorer, run.split.triples(*PARTS), run.split.test)["mrr"]
 
 
 def ensemble_share(data):

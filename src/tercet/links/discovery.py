@@ -19,7 +19,7 @@ from tercet.links.scoring.shares import expected_missing, share_blocks
 from tercet.progress import Progress
 
 _WIDTH = 2048  # entities that the screening scores for a question, besides its candidates
-_ALL_QUESTIONS = 30_000  # up to so many, those without a known answer are asked too
+_MOST_UNANSWERED = 20_000  # questions without a known answer
 _MOST_QUESTIONS, _QUESTIONS_AT_ONCE = 1_000_000, 20_000
 _SHORTLIST_PER_ANSWER, _SHORTEST_LIST = 32, 8_000
 _CHEAP_SCORES, _MOST_SCORES = 50_000_000, 4_000_000_000  # that the probabilities may take in any case, and at all
@@ -71,17 +71,20 @@ def _questions(scorer: Scorer, scope: Scope) -> tuple[np.ndarray, np.ndarray, np
     """
     known = scorer.known
     directed = np.unique(scorer.asked_as(np.concatenate([directed_id(scope.relations, way) for way in (False, True)])))
-    ask_all = known.entities * len(directed) <= _ALL_QUESTIONS and not scope.seen_in_role
     parts = []
     for relation in directed.tolist():
         counts = known.role_counts(reverse(relation))
         allowed = scope.tails if is_backwards(relation) else scope.heads
         if base_relation(relation) in scorer.graph.undirected:
             allowed = scope.heads | scope.tails
-        heads = np.flatnonzero(allowed & ((known.degrees if ask_all else counts) > 0))
-        parts.append((heads, np.full(len(heads), relation), expected_missing(counts, counts[heads])))
-    heads, relations, promise = map(np.concatenate, zip(*parts, strict=True))
-    kept = np.argsort(-promise, kind="stable")[:_MOST_QUESTIONS]
+        suited = counts > 0 if scope.seen_in_role else scorer.sorts.suited_to(relation)
+        heads = np.flatnonzero(allowed & suited)
+        heads = np.delete(heads, np.flatnonzero(counts[heads] == 0)[_MOST_UNANSWERED:])
+        promise = expected_missing(counts[suited], counts[heads])
+        parts.append((heads, np.full(len(heads), relation), promise, counts[heads] == 0))
+    heads, relations, promise, is_unanswered = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(-promise, kind="stable")
+    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])[:_MOST_QUESTIONS]
     return heads[kept], relations[kept], promise[kept]
 
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from tercet.graph.index import both_directions
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import measure
+
+_WRONG_SORT = 0.005  # held-out facts are too few to teach that such a triple is next to impossible
 
 
 def probabilities(
@@ -17,6 +20,9 @@ def probabilities(
     chances = calibration.probability(measured or measure(scorer, triples), triples[:, 1])
     mirrored = calibration.mirror_images.probability(scorer.known, triples)
     chances = np.where(np.isnan(mirrored), chances, mirrored)
+    if calibration.meaning == "missing":
+        heads, relations, _ = both_directions(triples).T
+        chances[~scorer.sorts.suit(heads, relations).reshape(2, -1).all(0)] *= _WRONG_SORT
     if scorer.roles is not None:
         chances[~scorer.roles.admit(triples)] = 0
     if calibration.meaning != "even":

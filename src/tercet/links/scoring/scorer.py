@@ -17,6 +17,7 @@ from tercet.graph.arrays import find, is_among, run_starts, spread
 from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, base_relation, directed_id
 from tercet.graph.roles import Roles
+from tercet.graph.sorts import Sorts
 from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence, EmbeddingScores
 from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
 from tercet.links.models import Model
@@ -72,6 +73,10 @@ class Scorer:
     @cached_property
     def roles(self) -> Roles | None:
         return Roles.of(self.graph)
+
+    @cached_property
+    def sorts(self) -> Sorts:
+        return Sorts(self.known)
 
     def asked_as(self, relations: np.ndarray) -> np.ndarray:
         """int64. An undirected relation is always asked forwards, so that it has one score either way."""
