@@ -19,6 +19,7 @@ from tercet.io.options import FileOptions, TableOptions
 from tercet.links import completion, discovery, doubts
 from tercet.links.embedding.trained import Job
 from tercet.links.evidence.catalogue import rule_count
+from tercet.links.evidence.explanation import shared_neighbours
 from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
 from tercet.links.run import Run
 from tercet.links.scoring.calibration import Calibration
@@ -36,8 +37,6 @@ from tercet.runs.protection import fingerprints, protect
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NO_CHAIN = "no chain of known facts: only the embedding and the counts of facts suggest it"
 
 
 @public
@@ -351,7 +350,8 @@ class LinkPredictor:
         return rows[:top]
 
     def _reason(self, triple: list[int]) -> str:
-        return next((row["chain"] for row in self._reasons(triple, 1)), _NO_CHAIN)
+        chains = self._reasons(triple, 1)
+        return chains[0]["chain"] if chains else shared_neighbours(self.scorer.known, self.lookup, triple)
 
     @cached_property
     def _held_out(self) -> FactIndex:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tercet.devices import product
-from tercet.graph.arrays import sample_rows
+from tercet.graph.arrays import occur_in, sample_rows
 from tercet.graph.index import both_directions, index_near
 from tercet.graph.roles import Roles
 from tercet.graph.split import TrainingSplit
@@ -27,7 +27,8 @@ class Validator:
     ) -> None:
         graph, valid = split.graph, split.graph.stated_by(split.valid)
         self._entities, self._shards = len(graph.entities), shards
-        self.triples = sample_rows(valid, MAX_FACTS, seed)
+        new = valid[~occur_in(valid, graph.triples)]  # an event that recurs would reward learning by heart
+        self.triples = sample_rows(new if len(new) else valid, MAX_FACTS, seed)
         self._facts = facts = both_directions(self.triples).astype(np.int64)
         candidates = np.union1d(sample_rows(np.arange(self._entities), MAX_CANDIDATES, seed), facts[:, 2])
         self.candidates = len(candidates)

@@ -9,6 +9,8 @@ from tercet.graph.index import FactIndex, base_relation, directed_id, is_backwar
 from tercet.links.evidence.rules import Rules, RuleTree
 from tercet.links.lookup import Lookup
 
+_NEIGHBOURS_NAMED = 3
+
 
 class _Chain(NamedTuple):
     """From the triple's head to its tail."""
@@ -43,6 +45,18 @@ def explain(
         | {"confidence": float(confidence[rule_of[chain]]), "support": int(rules.support[rule_of[chain]])}
         for chain in ordered[:top]
     ]
+
+
+def shared_neighbours(known: FactIndex, lookup: Lookup, triple: list[int]) -> str:
+    """What can be said where no rule has a chain, as between hubs, whose paths are too many to follow."""
+    ends = triple[0], triple[2]
+    around = (known.tails[slice(*known.head_starts[end : end + 2])] for end in ends)
+    shared = np.setdiff1d(np.intersect1d(*around), ends)
+    if not len(shared):
+        return "no chain of known facts: only the embedding and the counts of facts suggest it"
+    rarest = shared[np.argsort(known.degrees[shared], kind="stable")[:_NEIGHBOURS_NAMED]]
+    more = f" and {len(shared) - len(rarest):,} more" if len(shared) > len(rarest) else ""
+    return f"both are linked to {', '.join(map(lookup.entities.label, rarest))}{more}"
 
 
 def _chains(rules: Rules, tree: RuleTree, known: FactIndex, triple: list[int]) -> list[tuple[_Chain, int]]:
