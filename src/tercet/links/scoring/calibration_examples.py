@@ -19,6 +19,7 @@ _DRAWS = 2  # answers for each question
 _UNANSWERED_SHARE = 0.2  # of the questions, those that pair any entity with any relation
 _MOST_SURPLUS = 4.0  # examples that are looked at for each one kept
 _BEST_SHARE = 0.6  # of those kept, the ones that look likeliest
+_FACTS_AT_ONCE = 1 << 12
 
 
 class Examples(NamedTuple):
@@ -91,9 +92,11 @@ class Sample:
 @torch.no_grad()
 def _looks(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     """A cheap guess at how likely each triple is, from its embedding score and its questions' known answers."""
-    model, (heads, relations, tails) = scorer.model, both_directions(triples).T
-    scores = (model(model.entities[heads], model.relations[relations]) * model.entities[tails]).sum(1).cpu().numpy()
-    return (scores + np.log1p(scorer.known.spans(heads, relations)[1])).reshape(2, len(triples)).max(0)
+    model, facts, scores = scorer.model, both_directions(triples), []
+    for heads, relations, tails in (part.T for part in np.array_split(facts, 1 + len(facts) // _FACTS_AT_ONCE)):
+        scores.append((model(model.entities[heads], model.relations[relations]) * model.entities[tails]).sum(1).cpu())
+    answers = scorer.known.spans(facts[:, 0], facts[:, 1])[1]
+    return (torch.cat(scores).numpy() + np.log1p(answers)).reshape(2, len(triples)).max(0)
 
 
 class _Noise:
