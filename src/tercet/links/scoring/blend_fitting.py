@@ -91,7 +91,7 @@ def tabulate(scorer: Scorer, exercise: Exercise, triples: np.ndarray, rivals: in
     facts[:, 1] = scorer.asked_as(facts[:, 1])
     true = index_near(graph, facts[:, 0], graph.triples, exercise.true)
     draw, source = _RivalDraw(true, min(rivals, entities - 1), seed), EmbeddingEvidence(scorer.model)
-    planned, parts = blocks(facts[:, 1], entities), []
+    planned, table = blocks(facts[:, 1], entities), list[Tensor]()
     gathered = scorer.gather([Questions(facts[numbers, 0], facts[numbers, 1]) for numbers in planned])
     for numbers, proposed in zip(planned, gathered, strict=True):
         embedding = source.examine(scorer.known, proposed.questions)
@@ -106,9 +106,12 @@ def tabulate(scorer: Scorer, exercise: Exercise, triples: np.ndarray, rivals: in
             values.unflatten(0, columns.shape)
             for values in scorer.blend.inputs(evidence.features, evidence.chances > 0)
         )
-        parts.append((torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))))
-    order = torch.from_numpy(np.argsort(np.concatenate(planned)))
-    return Table(*(torch.cat(column)[order] for column in zip(*parts, strict=True)))
+        rows = torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))
+        # Filled in place: pieces kept between the blocks' large arrays would fragment the heap.
+        table = table or [part.new_empty(len(facts), *part.shape[1:]) for part in rows]
+        for column, part in zip(table, rows, strict=True):
+            column[torch.from_numpy(numbers)] = part
+    return Table(*table)
 
 
 class _RivalDraw:
