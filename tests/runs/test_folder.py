@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+from damage import DAMAGE
 from hypothesis import given
 from hypothesis import strategies as st
 from link_graphs import COMPANY
@@ -44,19 +45,6 @@ def twins(request, tmp_path_factory):
     for seed in (0, 1):
         train(request.param, folder / str(seed), seed)
     return request.param, folder / "0", folder / "1"
-
-
-def zeroed(content, other):
-    header = 8 + int.from_bytes(content[:8], "little") if content[8:9] == b"{" else len(content) // 2
-    return content[:header].ljust(len(content), b"\0")
-
-
-DAMAGE = {
-    "zeroed": zeroed,
-    "truncated": lambda content, other: content[:-3],
-    "emptied": lambda content, other: b"",
-    "swapped": lambda content, other: other,
-}
 
 
 @pytest.mark.parametrize("how", [*DAMAGE, "deleted"])

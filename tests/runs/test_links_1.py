@@ -5,22 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage import DAMAGE
 
 import tercet
 
 SAVED = Path(__file__).parents[1] / "saved_runs" / "links-1"
 
 
-def zeroed(content):
-    start = 8 + int.from_bytes(content[:8], "little")
-    return content[:start].ljust(len(content), b"\0")
-
-
-@pytest.mark.parametrize("damage", [zeroed, lambda content: content[:-40]], ids=["zeroed", "truncated"])
+@pytest.mark.parametrize("how", ["zeroed", "truncated"])
 @pytest.mark.parametrize("name", ["weights.safetensors", "facts.safetensors", "paths.safetensors"])
-def test_damage_is_named(cli, tmp_path, name, damage):
+def test_damage_is_named(cli, tmp_path, name, how):
     run = shutil.copytree(SAVED, tmp_path / "run")
-    (run / name).write_bytes(damage((run / name).read_bytes()))
+    (run / name).write_bytes(DAMAGE[how]((run / name).read_bytes(), None))
     outcome = cli("predict", run, "--head", "mira_holt", "--relation", "lives_in")
     assert (outcome.status != 0, outcome.out) == (True, "")
     assert name in outcome.err
