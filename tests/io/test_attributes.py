@@ -29,7 +29,7 @@ def test_further_columns_become_attributes(write):
         "b;;;NA;;007;red;more words;",
         "c;;;2;;;;other words;",
         "d;;;;;;;last words;",
-        "stranger;;;tall;;;;;",
+        "stranger;Stranger;;;;;;;",
     ]
     graph = tercet.read_triples(CHAIN, labels=write("a.csv", "\n".join(rows))).graph
     assert (graph.labels, graph.types, graph.entities) == ({"a": "Ada"}, {"x": ["a"], "y": ["a"]}, list("abcde"))

@@ -80,6 +80,18 @@ class Kinds:
     """int32 positions in `names`."""
 
 
+@dataclass(frozen=True)
+class Forecast:
+    """Of a dated graph whose questions are about the step that follows its facts."""
+
+    step: float
+    """In seconds, or in step numbers."""
+    once: tuple[int, ...]
+    """The relations whose facts do not happen again."""
+    fitted_until: float
+    """The time of the last fact that anything was fitted on."""
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A plain edge list is a graph with one relation. An entity need not have a fact."""
@@ -91,6 +103,10 @@ class Graph:
     """The relations whose facts hold both ways. `facts` has each such edge once, as it was written."""
     clock: Clock | None = None
     kinds: Kinds | None = field(default=None, repr=False)
+    forecast: Forecast | None = None
+    min_weight: float | None = None
+    light: Facts = field(default_factory=Facts, repr=False)
+    """The rows under `min_weight`, such as poor ratings. They are no facts, and no answers either."""
     attributes: dict[str, Attribute] = field(default_factory=dict, repr=False)
     labels: dict[str, str] = field(default_factory=dict, repr=False)
     """An entity's or relation's name -> its display label."""

@@ -31,16 +31,19 @@ def extended(graph: Graph, additions: Graph) -> tuple[Graph, Facts]:
         attributes[name] = _joined(attributes.get(name), replace(attribute, entities=entity_ids[attribute.entities]))
     newly_undirected = [int(id) for id in relation_ids[list(additions.undirected)] if id >= len(graph.relations)]
     grown = replace(
-        graph,
-        entities=entities,
+        with_entities(graph, entities),
         relations=relations,
         undirected=(*graph.undirected, *newly_undirected),
-        kinds=graph.kinds and _kinds(graph.kinds, entities),
         attributes=attributes,
         labels=graph.labels | additions.labels,
         types=types,
     )
     return grown, facts
+
+
+def with_entities(graph: Graph, entities: list[str]) -> Graph:
+    """The list must start with the graph's own."""
+    return replace(graph, entities=entities, kinds=graph.kinds and _kinds(graph.kinds, entities))
 
 
 def _merged(old: Names, added: list[str]) -> tuple[list[str], np.ndarray]:

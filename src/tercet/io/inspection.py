@@ -129,6 +129,8 @@ def short_summary(report: dict[str, Any]) -> str:
         lines.append(
             f"rows of {labels['path'] or 'the labels'} whose id is not in the graph: {labels['unknown_ids']:,}"
         )
+    if labels and labels.get("new_entities"):
+        lines.append(f"entities that have attributes but no facts: {labels['new_entities']:,}")
     if report["unseen_entities"]:
         affected = _count(report["triples_with_unseen_entities"], "triple")
         lines.append(f"entities seen only in validation or test: {report['unseen_entities']:,}, in {affected}")

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tercet.graph.graph import Graph
+from tercet.graph.graph import Graph, Kinds
+from tercet.graph.merging import with_entities
 from tercet.io import headers
+from tercet.io.entities.columns import composed
 from tercet.io.entities.descriptions import Describer, Description, is_named
 from tercet.io.facts import first_row
 from tercet.io.facts.account import account_of_roles
@@ -15,8 +17,11 @@ from tercet.io.tables.layout import is_title
 from tercet.io.tables.table import Table, read_table
 
 
-def add_labels(describer: Describer, graph: Graph, source: Any, encoding: str | None) -> dict[str, Any]:
-    """Tell the describer what the table says, and give an account of it. An id may have a row for each of its types."""
+def read_labels(graph: Graph, source: Any, encoding: str | None) -> tuple[Describer, dict[str, Any]]:
+    """A describer that has been told what the table says, and an account of it.
+
+    An id may have a row for each of its types. One that has attributes becomes an entity, if it was none.
+    """
     table = read_table(source, encoding=encoding, header=_is_header, min_columns=2, is_data=_is_data)
     if table.header is not None and headers.is_placeholder(table.header):
         table = replace(table, header=None)
@@ -25,16 +30,39 @@ def add_labels(describer: Describer, graph: Graph, source: Any, encoding: str | 
     description = _described(table, graph)
     if table.columns[description.id].null_count:
         raise table.error("the id cell is empty", int(table.blank(description.id).argmax()))
+    describer = Describer(graph)
     positions = describer.positions(description)
     if (positions < 0).all():
         raise table.error("none of the ids is an entity or relation of the graph")
+    if newcomers := _newcomers(description, positions < 0, graph.kinds):
+        describer = Describer(with_entities(graph, [*graph.entities, *newcomers]))
+        positions = describer.positions(description)
     _refuse_second_labels(description, positions)
     describer.add(description, positions)
     roles = {description.id: "id", description.label: "label", description.type: "type"}
     named = {at: role for at, role in roles.items() if at is not None} | dict.fromkeys(
         description.attributes, "attribute"
     )
-    return account_of_roles(table, named) | {"unknown_ids": int((positions < 0).sum())}
+    counts = {"unknown_ids": int((positions < 0).sum()), "new_entities": len(newcomers)}
+    return describer, account_of_roles(table, named) | counts
+
+
+def _newcomers(description: Description, is_unknown: np.ndarray, kinds: Kinds | None) -> list[str]:
+    """The names of the unknown ids that have attributes. Where entities have kinds, the table must say which."""
+    table = description.table
+    rows = np.flatnonzero(is_unknown & np.any([~table.blank(at) for at in description.attributes], axis=0))
+    names = composed(table.text(description.id).take(rows)).to_pylist()
+    if kinds is None:
+        return sorted(set(names))
+    spelled = {kind.lower(): kind for kind in kinds.names}
+    types = [None] * len(rows) if description.type is None else table.text(description.type).take(rows).to_pylist()
+    found = set()
+    for name, type in zip(names, types, strict=True):
+        if name.partition(":")[0] in kinds.names:
+            found.add(name)
+        elif kind := spelled.get((description.kind or "").lower()) or spelled.get((type or "").lower()):
+            found.add(f"{kind}:{name}")
+    return sorted(found)
 
 
 def _is_header(cells: list[str]) -> bool:

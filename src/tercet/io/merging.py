@@ -19,7 +19,7 @@ from tercet.io.facts.numbering import Part, numbered
 from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.prefixes import kind_positions
 from tercet.io.facts.statements import Purpose, read_statements, undated_note
-from tercet.io.labels import add_labels
+from tercet.io.labels import read_labels
 from tercet.io.options import NONE, FileOptions, ReadOptions
 from tercet.io.tables.layout import NoRows
 from tercet.io.tables.streams import bare_name
@@ -164,10 +164,10 @@ def described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOpti
     """The graph with the labels, types and attributes that --labels and the sources themselves give."""
     if options.labels is None and not any(part.descriptions for _, part in parts):
         return graph
-    describer, account = Describer(graph), {}
+    describer, account = Describer(graph), dict[str, Any]()
     if options.labels is not None:
         table = getattr(options.labels, "frame", options.labels)
-        account = {"labels": add_labels(describer, graph, table, options.encoding)}
+        describer, account["labels"] = read_labels(graph, table, options.encoding)
     for split, part in parts:
         for description in part.descriptions:
             # A type in a held-out file is a fact to predict, so such a file gives labels only.

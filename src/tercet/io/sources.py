@@ -88,7 +88,7 @@ class Triples:
 
     @property
     def entities(self) -> list[str]:
-        """Sorted, as are the relations."""
+        """Sorted, as are the relations. Those that only `labels` describes come last."""
         return self.graph.entities
 
     @property

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tercet.graph.arrays import no_triples
 from tercet.graph.attributes import Attribute
-from tercet.graph.graph import Facts, Graph, Kinds
+from tercet.graph.graph import Facts, Forecast, Graph, Kinds
 from tercet.graph.split import PARTS, Holdout, Split
 from tercet.runs.folder import RunFolder
 
@@ -15,7 +16,7 @@ NAMES, FACTS = "names.json", "facts.safetensors"
 
 
 def write_split(split: Split, folder: RunFolder) -> None:
-    graph, holdout = split.graph, split.holdout
+    graph, holdout, forecast = split.graph, split.holdout, split.graph.forecast
     names: dict[str, Any] = {
         "entities": graph.entities,
         "relations": graph.relations,
@@ -24,6 +25,8 @@ def write_split(split: Split, folder: RunFolder) -> None:
         "kinds": graph.kinds and graph.kinds.names,
         "undirected": graph.undirected,
         "clock": graph.clock,
+        "forecast": forecast and {"step": forecast.step, "once": forecast.once, "fitted_until": forecast.fitted_until},
+        "min_weight": graph.min_weight,
         "attributes": [
             {"name": name, "type": each.type, "texts": each.texts} for name, each in graph.attributes.items()
         ],
@@ -39,8 +42,7 @@ def write_split(split: Split, folder: RunFolder) -> None:
             "relations": holdout.relations,
         }
     arrays = {"kinds": None if graph.kinds is None else graph.kinds.of_entity}
-    for part in PARTS:
-        facts = split.part(part)
+    for part, facts in ({part: split.part(part) for part in PARTS} | {"light": graph.light}).items():
         arrays |= {part: facts.triples, f"{part}.times": facts.times, f"{part}.weights": facts.weights}
     for number, attribute in enumerate(graph.attributes.values()):
         arrays |= {f"attribute.{number}.entities": attribute.entities, f"attribute.{number}.values": attribute.values}
@@ -50,15 +52,20 @@ def write_split(split: Split, folder: RunFolder) -> None:
 
 def read_split(folder: RunFolder) -> Split:
     names, arrays = folder.read_json(NAMES), folder.read_arrays(FACTS)
-    train, valid, test = (
-        Facts(arrays[part], arrays.get(f"{part}.times"), arrays.get(f"{part}.weights")) for part in PARTS
+    train, valid, test, light = (
+        Facts(arrays.get(part, no_triples()), arrays.get(f"{part}.times"), arrays.get(f"{part}.weights"))
+        for part in (*PARTS, "light")
     )
+    forecast = names.get("forecast")
     graph = Graph(
         entities=names["entities"],
         relations=names["relations"],
         facts=train,
         undirected=tuple(names["undirected"]),
         clock=names["clock"],
+        forecast=forecast and Forecast(forecast["step"], tuple(forecast["once"]), forecast["fitted_until"]),
+        min_weight=names.get("min_weight"),
+        light=light,
         kinds=None if names["kinds"] is None else Kinds(names["kinds"], arrays["kinds"]),
         attributes={each["name"]: _attribute(each, number, arrays) for number, each in enumerate(names["attributes"])},
         labels=names["labels"],
