@@ -119,7 +119,7 @@ def without_ties(run):
     CountEvidence.linear = tuple(name for name in CountEvidence.linear if not name.endswith("_way"))
     scorer = replace(run.measured_scorer, blend=None)
     scorer.blend = fit_blend([validation_exercise(scorer, run.split.for_training())], TrainOptions())
-    return evaluate(scorer, run.split.triples(*PARTS), run.split.test)["mrr"]
+    return evaluate(scorer, run.split, run.split.test)["mrr"]
 
 
 def ensemble_share(data):

@@ -17,6 +17,9 @@ _STREAMS = (
     "folds",
     "discovery",
     "intervals",
+    "sentences",
+    "attributes",
+    "newcomers",
 )
 
 

@@ -1,6 +1,7 @@
 """Rules, evidence, the blend and explanations."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,12 +15,12 @@ from tercet.graph.index import FactIndex, both_directions
 from tercet.links.evidence import rules
 from tercet.links.evidence.catalogue import SOURCES
 from tercet.links.evidence.counts import CountEvidence
-from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
+from tercet.links.evidence.inquiry import Questions
 from tercet.links.evidence.mining import MiningBudget, mine_rules
 from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.rules import find_hits
-from tercet.links.evidence.source import Cells, Findings, Questions, Source
-from tercet.links.scoring import blend_fitting
+from tercet.links.evidence.source import Cells, Findings, Source
+from tercet.links.scoring.blend_table import tabulate
 from tercet.links.scoring.exercises import validation_exercise
 
 AMPLE = MiningBudget(steps=3, walks=3000, rules=12, counted_paths=10**8, question_paths=10**6)
@@ -31,6 +32,10 @@ def plain_paths(edges, head, body):
     for step in body[body >= 0]:
         paths = [(*path, t) for path in paths for h, r, t in edges if (h, r) == (path[-1], step) and t not in path]
     return paths
+
+
+def asking(known, heads, relations):
+    return SimpleNamespace(known=known, questions=Questions(heads, relations))
 
 
 def cells_of(ids, entities):
@@ -67,7 +72,7 @@ def test_evidence_equals_its_definition(seed):
         rule: Counter(path[-1] for path in plain_paths(edges, head, found.bodies[rule]))
         for rule in np.flatnonzero(found.relations == relation)
     }
-    findings = RuleEvidence(found, 2).examine(facts, Questions(np.array([0, head]), np.array([0, relation])))
+    findings = RuleEvidence(found, 2).examine(asking(facts, np.array([0, head]), np.array([0, relation])))
     reached = sorted({end for counts in ends.values() for end in counts})
     assert (findings.cells[findings.cells >= 9] - 9).tolist() == reached
     for entity in reached:
@@ -105,8 +110,8 @@ def test_the_blend_that_scores_is_the_blend_that_was_fitted(measured):
     scorer = measured.scorer
     exercise = validation_exercise(scorer, measured.run.split.for_training())
     facts = both_directions(exercise.triples).astype(np.int64)
-    table = blend_fitting.tabulate(scorer, exercise, exercise.triples, rivals=5, seed=0)
-    fitted, _ = blend_fitting.table_scores(scorer.blend, table, np.arange(len(facts)))
+    table = tabulate(scorer, facts, exercise.true, rivals=5, seed=0)
+    fitted, _ = table.scores(scorer.blend, np.arange(len(facts)))
     delivered = scorer.scores(facts[:, 0], facts[:, 1])
     torch.testing.assert_close(fitted[:, 0], delivered[np.arange(len(facts)), facts[:, 2]], rtol=0, atol=1e-4)
 
@@ -117,7 +122,7 @@ def test_an_entity_that_no_source_proposes_gets_the_score_that_it_would_as_a_can
     (every_cell,) = scorer.gather([questions], [np.arange(3 * entities)])
     (proposed,) = scorer.gather([questions])
     assert len(proposed.cells.ids) < 2 * entities
-    plain = scorer.score(every_cell, EmbeddingEvidence(scorer.model)).of_cells.reshape(3, entities)
+    plain = scorer.score(every_cell).of_cells.reshape(3, entities)
     np.testing.assert_allclose(scorer.scores(*questions), plain, atol=1e-4)
 
 
@@ -133,8 +138,8 @@ def test_a_new_source_is_blended_saved_and_loaded_by_the_names_of_its_features(m
     class Successor(Source):
         name, linear = "successor", ("successor.is_next",)
 
-        def examine(self, known, questions):
-            return Successors(known, questions)
+        def examine(self, inquiry):
+            return Successors(inquiry.known, inquiry.questions)
 
     monkeypatch.setitem(SOURCES, "successor", Successor)
     facts = [(f"e{at:04}", "before", f"e{at + 1:04}") for at in range(1500)]
@@ -163,7 +168,7 @@ def test_ties_are_the_head_and_its_neighbours_by_other_relations():
         for h, r, t in edges:
             if h == head and r != relation:
                 expected[1 + (r + relation) % 2].add(9 * question + t)
-    findings = CountEvidence().examine(facts, Questions(heads, relations))
+    findings = CountEvidence().examine(asking(facts, heads, relations))
     features = findings.features(cells_of(np.arange(9 * 4 * 9), 9))
     assert [set(np.flatnonzero(features[f"ties.{name}"])) for name in ("self", "same_way", "other_way")] == expected
     assert set(findings.cells) == set.union(*expected)

@@ -55,7 +55,7 @@ def test_metrics_equal_brute_force_with_ties(seed, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "_MAX_CELLS", cells)
         patch.setattr(ranking, "_CHUNK_CELLS", cells)
-        result = evaluate(Scorer(graph, model), everything, split.test)
+        result = evaluate(Scorer(graph, model), split, split.test)
         steering = Validator(split.for_training(), 0).check(model)
         reported = Validator(split.for_training(), 0, also_true=split.test.triples).check(model)
     assert_metrics(result, brute_force(score_row, split.test.triples.tolist(), true))
@@ -87,7 +87,7 @@ def test_a_nan_score_is_an_error():
     model = tied_model(0, graph)
     model.entities[3, 1] = torch.nan
     with pytest.raises(TercetError, match="NaN"):
-        evaluate(Scorer(graph, model), graph.triples, graph.facts, of_training=True)
+        evaluate(Scorer(graph, model), Split(graph), graph.facts, of_training=True)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1 << 24]))

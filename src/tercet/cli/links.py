@@ -35,6 +35,7 @@ def predict(
     candidates_file: Path | None = None,
     type: str | None = None,
     seen_in_role: bool = False,
+    at: str | None = None,
     device: str | None = None,
 ) -> None:
     """Complete a fact of which two parts are given.
@@ -51,6 +52,7 @@ def predict(
         candidates_file: Choose among the names in this file, one a line.
         type: Choose among entities of this type.
         seen_in_role: Choose among those that already occur in this role of the relation.
+        at: Forecast the step from this time on, by earlier facts only. Unset, the step after the last fact.
         device: cpu, cuda and so on. Unset, the best one present.
     """
     model = tercet.load(run, device)
@@ -60,7 +62,7 @@ def predict(
         del options["encoding"]  # it has a use, though not for the model
     limits: dict[str, Any] = {"type": type, "seen_in_role": seen_in_role, "include_known": include_known}
     limits["candidates"] = _candidates(candidates, candidates_file, reading.encoding)
-    frame = model.predict(head, relation, tail, top=top, questions=questions, progress=True, **limits, **options)
+    frame = model.predict(head, relation, tail, top=top, questions=questions, at=at, progress=True, **limits, **options)
     _note_problems(frame, questions, "answered")
     output.show(frame)
 
@@ -75,6 +77,7 @@ def discover(
     type: str | None = None,
     head_type: str | None = None,
     seen_in_role: bool = False,
+    at: str | None = None,
     device: str | None = None,
 ) -> None:
     """List the likeliest missing facts of the whole graph, each with its probability and reason.
@@ -88,13 +91,14 @@ def discover(
         type: Choose the tails among entities of this type.
         head_type: Choose the heads among entities of this type.
         seen_in_role: Choose among entities that already occur in their role of the relation.
+        at: Forecast the step from this time on, by earlier facts only. Unset, the step after the last fact.
         device: cpu, cuda and so on. Unset, the best one present.
     """
     model = tercet.load(run, device)
     output.check(model, candidates_file)
     limits: dict[str, Any] = {"type": type, "head_type": head_type, "seen_in_role": seen_in_role}
     limits["candidates"] = _candidates(candidates, candidates_file, None)
-    output.show(model.discover(relation, top, progress=True, **limits))
+    output.show(model.discover(relation, top, at=at, progress=True, **limits))
 
 
 def score(
@@ -128,19 +132,21 @@ def explain(
     relation: Positional[str],
     tail: Positional[str],
     top: int = 10,
+    at: str | None = None,
     json: bool = False,
 ) -> None:
-    """Show the chains of known facts that support a triple.
+    """Show the reasons for a triple, such as the chains of known facts that support it.
 
     Args:
         run: The folder that `tercet train` wrote.
         head: The head's name or label.
         relation: The relation's name or label.
         tail: The tail's name or label.
-        top: The most chains to show.
+        top: The most reasons to show.
+        at: By the facts before this time only.
         json: Print one JSON list.
     """
-    chains = tercet.load(run, "cpu").explain(head, relation, tail, top)
+    chains = tercet.load(run, "cpu").as_of(at).explain(head, relation, tail, top)
     if json:
         show_frame(chains, "json")
     elif len(chains):

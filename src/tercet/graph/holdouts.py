@@ -10,6 +10,7 @@ import numpy as np
 
 from tercet.errors import InputError
 from tercet.graph.arrays import occur_in, pair_keys
+from tercet.graph.forecasts import step_numbers
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.names import Names
@@ -26,6 +27,8 @@ class HoldoutRule:
     limit: int
     seed: int
     relations: Sequence[str] | None = None
+    step: float | None = None
+    """Of a dated graph. No step is divided."""
 
 
 def hold_out(split: Split, rule: HoldoutRule) -> Split:
@@ -40,10 +43,11 @@ def hold_out(split: Split, rule: HoldoutRule) -> Split:
     eligible = _is_eligible(graph.facts, relations)
     size = min(int(rule.share * eligible.sum()), rule.limit)
     times = graph.facts.times
-    if dated := times is not None and times.min() < times.max():
+    dated = times is not None and times.min() < times.max()
+    if times is not None and dated:
         if rule.relations:
             raise InputError("holdout_relations cannot apply: a dated graph is split by time, unless time is none")
-        drawn = _latest(graph.facts, size, len(parts))
+        drawn = _latest(times if rule.step is None else step_numbers(times, rule.step), size, len(parts))
         shares = [chosen.mean() for chosen in drawn]
     else:
         drawn, shares = _at_random(graph, priorities(graph, families, rule.seed), eligible, size, len(parts))
@@ -161,10 +165,9 @@ def _at_random(
     return masks, shares
 
 
-def _latest(facts: Facts, size: int, parts: int) -> list[np.ndarray]:
+def _latest(times: np.ndarray, size: int, parts: int) -> list[np.ndarray]:
     """A mask for each part, in order of time. No moment is divided, and the earliest stays in training."""
-    assert facts.times is not None
-    moments, counts = np.unique(facts.times, return_counts=True)
+    moments, counts = np.unique(times, return_counts=True)
     masks, stop = [], len(moments)
     for later in range(parts):
         spare = stop - (parts - later)  # training and the earlier part each need a moment
@@ -172,6 +175,6 @@ def _latest(facts: Facts, size: int, parts: int) -> list[np.ndarray]:
         if size and spare > 0:
             totals = np.cumsum(counts[:stop][::-1])
             taken = min(int(np.abs(totals - size).argmin()) + 1, spare)
-        masks.append((facts.times > moments[stop - taken - 1]) & (facts.times <= moments[stop - 1]))
+        masks.append((times > moments[stop - taken - 1]) & (times <= moments[stop - 1]))
         stop -= taken
     return masks[::-1]

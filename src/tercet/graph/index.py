@@ -101,6 +101,10 @@ class FactIndex:
     def contains(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
         return is_among(self._code(heads, relations, tails), self._codes)
 
+    def positions(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
+        """Of facts that it holds."""
+        return np.searchsorted(self._codes, self._code(heads, relations, tails))
+
     @cached_property
     def head_starts(self) -> np.ndarray:
         """(entities + 1,): where each entity's facts start, over all relations."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tercet.graph.index import directed_id, forwards, reverse
+from tercet.links.evidence.knowledge import hide
 from tercet.links.lookup import BLANK, HEAD, RELATION, TAIL
 from tercet.links.ranking import relation_runs, require_finite
 from tercet.links.scoring.calibration import Calibration, ranks_answers
@@ -26,6 +27,7 @@ class Limits:
     include_known: bool
     seen_in_role: bool
     allowed: dict[int, np.ndarray]  # for the parts that are limited, a mask over their ids
+    repeats: bool = True  # whether a known fact that recurs is an answer
 
 
 class Completions(NamedTuple):
@@ -85,8 +87,8 @@ def _entity_scores(
     relations = scorer.asked_as(directed_id(questions[:, RELATION], backwards=part == HEAD))
     for rows, scores, _ in scorer.blocks(given, relations):
         if not limits.include_known:
-            asked, known = scorer.known.answers(given[rows], relations[rows])
-            scores[torch.from_numpy(asked), torch.from_numpy(known).long()] = -torch.inf
+            known = scorer.knowledge.settled if limits.repeats else scorer.known.answers
+            hide(scores, *known(given[rows], relations[rows]))
         if limits.seen_in_role:
             for relation, run in relation_runs(relations[rows]):
                 scores[run, torch.from_numpy(scorer.known.role_counts(relation) == 0)] = -torch.inf
@@ -106,10 +108,11 @@ def _relation_scores(
         scores = model(model.entities[heads], model.relations[directed]) @ model.entities[tail]
         scores = (scores + model(model.entities[tails], model.relations[reverse(directed)]) @ model.entities[head]) / 2
         require_finite(scores)
-        left_out = known.contains(heads, directed, tails) & (not limits.include_known)
+        left_out = (
+            known.contains(heads, directed, tails) & ~scorer.knowledge.recurs(directed) & (not limits.include_known)
+        )
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
-        if scorer.roles is not None:
-            left_out |= ~scorer.roles.admit(triples)
+        left_out |= ~scorer.knowledge.admit(triples)
         scores[torch.from_numpy(left_out)] = -torch.inf
         yield np.array([row]), scores[None]

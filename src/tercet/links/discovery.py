@@ -12,6 +12,7 @@ import numpy as np
 
 from tercet.graph.arrays import first_occurrences, triple_keys
 from tercet.graph.index import as_triples, base_relation, directed_id, is_backwards, reverse
+from tercet.links.evidence.timeline import Timeline
 from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
@@ -21,6 +22,7 @@ from tercet.progress import Progress
 _WIDTH = 2048  # entities that the screening scores for a question, besides its candidates
 _MOST_UNANSWERED = 20_000  # questions without a known answer
 _MOST_QUESTIONS, _QUESTIONS_AT_ONCE = 1_000_000, 20_000
+_DENSE_WORK = 20_000_000_000  # facts and entities passed over, where a source reads the whole graph for each question
 _SHORTLIST_PER_ANSWER, _SHORTEST_LIST = 32, 8_000
 _CHEAP_SCORES, _MOST_SCORES = 50_000_000, 4_000_000_000  # that the probabilities may take in any case, and at all
 _SETTLED = 0.02  # a batch, as large as all before it, that changes less of the list than this is the last
@@ -81,10 +83,15 @@ def _questions(scorer: Scorer, scope: Scope) -> tuple[np.ndarray, np.ndarray, np
         heads = np.flatnonzero(allowed & suited)
         heads = np.delete(heads, np.flatnonzero(counts[heads] == 0)[_MOST_UNANSWERED:])
         promise = expected_missing(counts[suited], counts[heads])
+        if scorer.graph.forecast is not None:
+            promise = scorer.knowledge.derived(Timeline).expected(heads, np.full(len(heads), relation))
         parts.append((heads, np.full(len(heads), relation), promise, counts[heads] == 0))
     heads, relations, promise, is_unanswered = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-promise, kind="stable")
-    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])[:_MOST_QUESTIONS]
+    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])
+    kept = kept[
+        : min(_MOST_QUESTIONS, _DENSE_WORK // (len(known) + 4 * known.entities)) if scorer.is_dense else _MOST_QUESTIONS
+    ]
     return heads[kept], relations[kept], promise[kept]
 
 

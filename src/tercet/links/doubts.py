@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tercet.graph.graph import Facts
 from tercet.graph.holdouts import deal_folds, priorities
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.split import TrainingSplit
@@ -23,7 +22,10 @@ def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.nd
     fact shares its fold with its mirror image, which would vouch for it. The score is the mean of the tail's and the
     head's log share among the candidates that are not known answers.
     """
-    graph = run.graph.with_facts(Facts(run.graph.facts.triples).distinct(run.graph.undirected))
+    graph, judge, calibration = run.graph, run.scorer, run.measured_calibration
+    if graph.forecast is not None:  # its blend and probabilities are about the next step, not about what was so
+        graph, judge, calibration = replace(graph, forecast=None), replace(judge, blend=None), None
+    graph = graph.with_facts(replace(graph.facts, times=None).distinct(graph.undirected))
     triples, settings = graph.facts.triples, run.embedding.members[0].repeated()
     fold_of = deal_folds(priorities(graph, mirror_families(graph), settings.seed, "doubts"), folds)
     scores, chances = np.empty((2, len(triples)))
@@ -31,8 +33,8 @@ def judge_known_facts(run: Run, job: Job, folds: int) -> tuple[np.ndarray, np.nd
         judged = fold_of == fold
         others = graph.with_facts(graph.facts[~judged])
         model = job.train(f"fold {fold + 1} of {folds}", TrainingSplit(others), settings).model
-        scorer = replace(run.scorer, graph=others, model=model)
+        scorer = replace(judge, graph=others, model=model)
         measured = measure(scorer, triples[judged], _WIDTH)
         scores[judged] = measured["log_share_of_new"].mean(0)
-        chances[judged] = probabilities(scorer, run.measured_calibration, triples[judged], measured)
+        chances[judged] = probabilities(scorer, calibration, triples[judged], measured)
     return triples, scores, chances

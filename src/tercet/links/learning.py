@@ -8,7 +8,8 @@ import numpy as np
 from tercet.graph.arrays import no_triples
 from tercet.graph.graph import Graph
 from tercet.graph.holdouts import pooled
-from tercet.graph.split import PARTS, Split, TrainingSplit
+from tercet.graph.split import Split, TrainingSplit
+from tercet.links.accounts import account_of_evidence, describe_evidence
 from tercet.links.embedding.continuing import learn_holdouts
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.search import search
@@ -22,8 +23,15 @@ from tercet.links.run import Refit, Run
 from tercet.links.scoring.blend_fitting import fit_blend
 from tercet.links.scoring.calibration_fitting import Calibrator, calibrate_against
 from tercet.links.scoring.evaluation import evaluate, measures_anything
-from tercet.links.scoring.exercises import Exercise, validation_exercise, with_folds
+from tercet.links.scoring.exercises import (
+    Exercise,
+    newcomer_exercises,
+    validation_exercise,
+    validation_exercises,
+    with_folds,
+)
 from tercet.links.scoring.scorer import Scorer
+from tercet.links.splitting import learned_parts
 from tercet.progress import Progress
 
 
@@ -48,16 +56,21 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
     if not shards.leads:
         return run
 
-    exercises = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
-    run = replace(run, sources=tuple(exercises[0].scorer.sources), blend=exercises[0].scorer.blend)
+    exercises, gains = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
+    sources, blend = tuple(exercises[0].scorer.sources), exercises[0].scorer.blend
+    record |= account_of_evidence(split.graph, sources, blend is not None, gains)
+    run = replace(run, sources=sources, blend=blend, record=record)
+    if sources:
+        job.progress.say(describe_evidence(record, rule_count(sources)))
     if false is None:
         calibrator = Calibrator(exercises, options)
         calibration = measured = calibrator.fit()
-        if measured is not None and run.refit is not None:
+        if measured is not None and run.refit is not None and split.graph.forecast is None:
             test = split.triples("test") if "test" in run.refit.parts else no_triples()
             calibration = calibrator.refit(measured, run.scorer, test)
     else:
-        calibration = measured = calibrate_against(exercises[0].with_mirrors_lent(), false, options.seed)
+        exercise = validation_exercise(run.measured_scorer, training).with_mirrors_lent()
+        calibration = measured = calibrate_against(exercise, false, options.seed)
     if calibration is None:
         job.progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
     return replace(run, calibration=calibration, measured_calibration=measured)
@@ -69,8 +82,7 @@ def with_measurement(run: Run, options: TrainOptions) -> Run:
     part = "test" if len(split.test) else "valid"
     if not measures_anything(run.measured_scorer, split.part(part)):
         return run
-    true = split.triples(*PARTS)
-    result = evaluate(run.measured_scorer, true, split.part(part), run.embedding.last, sampled=not options.refit)
+    result = evaluate(run.measured_scorer, split, split.part(part), run.embedding.last, sampled=not options.refit)
     return replace(
         run, record=run.record | {"before_refit" if options.refit else "evaluation": {"split": part, **result}}
     )
@@ -78,11 +90,7 @@ def with_measurement(run: Run, options: TrainOptions) -> Run:
 
 def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) -> Refit | None:
     """By default, a short course on the parts that tercet itself held out. On request, a new training on all."""
-    if options.refit is None:
-        wanted = () if split.holdout is None else split.holdout.parts
-    else:
-        wanted = ("valid", "test") if options.refit else ()
-    if not (parts := tuple(part for part in wanted if len(split.part(part)))):
+    if not (parts := learned_parts(split, options)):
         return None
     whole = pooled(split, parts)
     if options.refit:
@@ -96,21 +104,25 @@ def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) 
     return Refit(parts, refitted.collected(job.shards, len(whole.entities)))
 
 
-def _blended_exercises(job: Job, split: TrainingSplit, embedding: Embedding, options: TrainOptions) -> list[Exercise]:
-    """That of the validation facts comes first. Their scorers have the evidence, and the blend that they support."""
+def _blended_exercises(
+    job: Job, split: TrainingSplit, embedding: Embedding, options: TrainOptions
+) -> tuple[list[Exercise], dict[str, float]]:
+    """Those of the validation facts come first. Their scorers have the sources and the blend that they support.
+
+    With them comes the gain of each optional source.
+    """
     scorer = Scorer(split.graph, embedding.model)
     if not options.paths or options.recipe == "paper":
-        return [validation_exercise(scorer, split)]
-    scorer.sources = [source.fit(split.graph, scorer.known, options) for source in SOURCES.values()]
+        return validation_exercises(scorer, split), {}
+    scorer.sources = [source for kind in SOURCES.values() if (source := kind.fit(scorer.knowledge, options))]
     quiet = Job(job.device, Progress(False))
 
     def train_fold(number: int, graph: Graph) -> Model:
         return quiet.train(f"fold_{number}", TrainingSplit(graph), embedding.members[0].repeated()).model
 
-    exercises = with_folds(validation_exercise(scorer, split), options.seed, train_fold)
-    blend = fit_blend([exercise.with_mirrors_lent() for exercise in exercises], options)
+    exercises = with_folds(scorer, split, options.seed, train_fold)
+    lessons = [exercise.with_mirrors_lent() for exercise in exercises] + newcomer_exercises(scorer, split, options.seed)
+    blend, sources, gains = fit_blend(lessons, options)
     for exercise in exercises:
-        exercise.scorer.blend = blend
-    use = "blended with the embedding" if blend else "for explanations only: the held-out facts support no blend"
-    job.progress.say(f"{rule_count(scorer.sources):,} rules, {use}")
-    return exercises
+        exercise.scorer.blend, exercise.scorer.sources = blend, sources
+    return exercises, gains

@@ -1,6 +1,7 @@
 """What a user can choose about training. Anything left at None is chosen from the graph, in `recipes`."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
 from tercet.errors import InputError
@@ -64,7 +65,13 @@ class TrainOptions(ReadOptions):
     bfloat16: bool = True
     """Whether training multiplies in bfloat16 on hardware that has it. Weights stay float32."""
     paths: bool = True
-    """Whether the default and best recipes mine rules and blend them with the embedding's score."""
+    """Whether the default and best recipes blend the embedding with rules, neighbourhoods, time and text."""
+    text_model: str | None = None
+    """A sentence encoder for the entities' names and descriptions: its name on a model hub, or its folder."""
+    step: str | None = None
+    """The window of a dated graph's forecasts, such as 6h, 1d or 1w. Unset, it is chosen from the times."""
+    min_weight: float | None = bounded(None, at_least=0)
+    """Lighter rows are never recommended, and are not learned as links. Unset, the middle of a scale of ratings."""
 
     missing: float = bounded(0.1, above=0, below=1)
     """The share of the true facts that is assumed to be absent from the data. Probabilities depend on it."""
@@ -81,6 +88,9 @@ class TrainOptions(ReadOptions):
     """The triggered schedule starts once validation loss exceeds training loss by this much."""
 
     def __post_init__(self) -> None:
+        step: object = self.step
+        if isinstance(step, timedelta):
+            object.__setattr__(self, "step", f"{step.total_seconds()}s")
         super().__post_init__()
         reals = _REALS_PER_NUMBER.get(self.model, 1)
         if self.dim is not None and self.dim % reals:
@@ -103,6 +113,8 @@ class TrainOptions(ReadOptions):
             self.refuse("layer_norm", because="only the paper recipe has LayerNorm")
         if paper or (self.recipe == "default" and self.epochs is not None and not self.paths):
             self.refuse("effort", because="the epochs are fixed, and there are no trials or rules to spend it on")
+        if paper or not self.paths:
+            self.refuse("text_model", because="the embedding alone reads no text")
         if strategy in ("1vsall", "kvsall"):
             self.refuse("negatives", because=f"the {strategy} strategy scores all entities")
         if self.ensemble != "exponential":

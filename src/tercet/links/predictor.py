@@ -19,8 +19,8 @@ from tercet.io.options import FileOptions, TableOptions
 from tercet.links import completion, discovery, doubts
 from tercet.links.embedding.trained import Job
 from tercet.links.evidence.catalogue import rule_count
-from tercet.links.evidence.explanation import shared_neighbours
 from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
+from tercet.links.reasons import best_reason, reasons
 from tercet.links.run import Run
 from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.calibration_fitting import FEWEST_EXAMPLES, calibrate_against
@@ -95,10 +95,23 @@ class LinkPredictor:
         with claim_run(run, "links") as folder:
             write_run(self.run, folder)
 
+    def as_of(self, at: Any) -> LinkPredictor:
+        """The model that forecasts the step from that time on, by earlier facts only. None is after the last fact."""
+        if at is None:
+            return self
+        from tercet.links.moments import read_moment
+
+        return LinkPredictor(self.run.before(read_moment(at, self.run.graph)))
+
     def scores(
-        self, heads: Sequence[str] | None = None, relations: Sequence[str] = (), tails: Sequence[str] | None = None
+        self,
+        heads: Sequence[str] | None = None,
+        relations: Sequence[str] = (),
+        tails: Sequence[str] | None = None,
+        *,
+        at: Any = None,
     ) -> np.ndarray:
-        """(n, entities): each entity's score as the missing tail, or head. One of the wrong kind has −∞."""
+        """(n, entities): each entity's score as the missing tail, or head. One that cannot be an answer has −∞."""
         given, part = (heads, HEAD) if tails is None else (tails, TAIL)
         if given is None or (heads is not None and tails is not None):
             raise InputError("give relations, and either heads or tails")
@@ -108,7 +121,7 @@ class LinkPredictor:
         entities = np.array(
             [self.lookup.entity(name, part, at) for name, at in zip(names, asked, strict=True)], np.int64
         )
-        return self.scorer.scores(entities, directed_id(asked, backwards=part == TAIL)).numpy()
+        return self.as_of(at).scorer.scores(entities, directed_id(asked, backwards=part == TAIL)).numpy()
 
     def predict(
         self,
@@ -122,6 +135,7 @@ class LinkPredictor:
         candidates: Iterable[str] | None = None,
         type: str | None = None,
         seen_in_role: bool = False,
+        at: Any = None,
         progress: bool = False,
         **reading: Any,
     ) -> "pd.DataFrame":
@@ -154,9 +168,10 @@ class LinkPredictor:
             blanks = set((asked == BLANK).argmax(1).tolist())
             allowed = {part: self.lookup.allowed(part, candidates, type) for part in blanks}
         limits = completion.Limits(top, include_known, seen_in_role, allowed)
-        numbers, triples, scores, chances = completion.complete(self.scorer, self.run.calibration, asked, limits)
-        values = {"score": scores, "probability": chances, **standing(self.run, self._held_out, triples)}
-        frame = triple_frame(self.run, self.lookup, triples, **values)
+        run = self.as_of(at).run
+        numbers, triples, scores, chances = completion.complete(run.scorer, run.calibration, asked, limits)
+        values = {"score": scores, "probability": chances, **standing(run, self._held_out, triples)}
+        frame = triple_frame(run, self.lookup, triples, **values)
         if given is not None:
             frame = with_unusable_rows(frame, given.usable[numbers], given)
             frame.insert(0, "question", frame.index + 1)
@@ -171,6 +186,7 @@ class LinkPredictor:
         type: str | None = None,
         head_type: str | None = None,
         seen_in_role: bool = False,
+        at: Any = None,
         progress: bool = False,
     ) -> "pd.DataFrame":
         """The likeliest missing facts of the whole graph, or of one relation, each with its probability and reason.
@@ -183,11 +199,12 @@ class LinkPredictor:
         relations = np.arange(len(self.relations)) if relation is None else self.lookup.relations.ids([relation])
         heads, tails = self.lookup.allowed(HEAD, None, head_type), self.lookup.allowed(TAIL, candidates, type)
         scope = discovery.Scope(relations, heads, tails, seen_in_role)
-        triples, chances = discovery.discover(self.scorer, self._calibration(), scope, top, Progress(progress))
-        values = {"probability": chances, "reason": [self._reason(triple) for triple in triples.tolist()]}
-        if (held_out := standing(self.run, self._held_out, triples)["held_out"]).any():
+        run = self.as_of(at).run
+        triples, chances = discovery.discover(run.scorer, self._calibration(), scope, top, Progress(progress))
+        values = {"probability": chances, "reason": [best_reason(run, self.lookup, each) for each in triples.tolist()]}
+        if (held_out := standing(run, self._held_out, triples)["held_out"]).any():
             values["held_out"] = held_out
-        return triple_frame(self.run, self.lookup, triples, **values)
+        return triple_frame(run, self.lookup, triples, **values)
 
     def probability(self, triples: Any, **reading: Any) -> np.ndarray:
         """(n,): the chance that each triple is true. `summary()["probability"]` says on what assumption."""
@@ -205,8 +222,7 @@ class LinkPredictor:
         ids = given.ids[given.usable]
         measured = measure(self.scorer, ids)
         scores = measured["score"][0].astype(np.float32)
-        if self.scorer.roles is not None:
-            scores[~self.scorer.roles.admit(ids)] = -np.inf
+        scores[~self.scorer.knowledge.admit(ids)] = -np.inf
         values = {"score": scores, "probability": probabilities(self.scorer, self.run.calibration, ids, measured)}
         frame = triple_frame(self.run, self.lookup, ids, **values, **standing(self.run, self._held_out, ids))
         return with_unusable_rows(frame, given.usable, given).reset_index(drop=True)
@@ -236,7 +252,7 @@ class LinkPredictor:
         return triple_frame(self.run, self.lookup, triples[order], score=scores[order], probability=chances[order])
 
     def explain(self, head: str, relation: str, tail: str, top: int = 10) -> "pd.DataFrame":
-        """Chains of known facts that support the triple, with their rules' confidence and support. Empty if none do."""
+        """The reasons for a triple: its past, chains of known facts with their rules' confidence, and likenesses."""
         import pandas as pd
 
         _require_positive("top", top)
@@ -244,7 +260,9 @@ class LinkPredictor:
         if not self.run.sources:
             cause = "it was trained with the paper recipe or --no-paths"
             raise InputError(f"this run has no rules to explain with: {cause}")
-        return pd.DataFrame(self._reasons(triple, top), columns=["chain", "confidence", "support", "rule", "facts"])
+        return pd.DataFrame(
+            reasons(self.run, self.lookup, triple, top), columns=["chain", "confidence", "support", "rule", "facts"]
+        )
 
     def evaluate(
         self,
@@ -281,8 +299,8 @@ class LinkPredictor:
                     f", as it was refit on all facts; before that, its {before['split']} MRR was {before['mrr']:.4f}"
                 )
             raise InputError(cause)
-        true, iterate = run.split.triples(*PARTS), run.embedding.last if last else None
-        result = evaluate(run.measured_scorer, true, facts, iterate, shards, of_training=split == "train")
+        iterate = run.embedding.last if last else None
+        result = evaluate(run.measured_scorer, run.split, facts, iterate, shards, of_training=split == "train")
         return {"split": split if triples is None else None, "measured_before_refit": run.refit is not None, **result}
 
     def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":
@@ -342,16 +360,6 @@ class LinkPredictor:
         if self.run.calibration is None:
             raise InputError(f"the graph is too small to calibrate: that takes {FEWEST_EXAMPLES} held-out facts")
         return self.run.calibration
-
-    def _reasons(self, triple: list[int], top: int) -> list[dict[str, Any]]:
-        rows = [
-            row for source in self.run.sources for row in source.reasons(self.scorer.known, self.lookup, triple, top)
-        ]
-        return rows[:top]
-
-    def _reason(self, triple: list[int]) -> str:
-        chains = self._reasons(triple, 1)
-        return chains[0]["chain"] if chains else shared_neighbours(self.scorer.known, self.lookup, triple)
 
     @cached_property
     def _held_out(self) -> FactIndex:

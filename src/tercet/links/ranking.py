@@ -17,13 +17,18 @@ from tercet.links.shards import ALONE, Shards
 
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
-_MAX_CELLS = 1 << 25
+_SMALL_CELLS, _MAX_CELLS = 1 << 20, 1 << 25
 
 
-def blocks(relations: np.ndarray, entities: int) -> list[np.ndarray]:
-    """The questions' numbers, in groups that share few relations and whose scores take at most 128 MB."""
+def blocks(relations: np.ndarray, entities: int, *, small: bool = False) -> list[np.ndarray]:
+    """The questions' numbers, in groups that share few relations and whose scores take at most 128 MB.
+
+    `small` ones are for work that holds a dozen such tables.
+    """
     # Under 64 questions, reading the entity table takes longer than multiplying by it.
     size = max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
+    if small:
+        size = min(max(32, _SMALL_CELLS // entities // 32 * 32), 256)
     order = np.argsort(relations, kind="stable")
     return [order[start : start + size] for start in range(0, len(order), size)]
 

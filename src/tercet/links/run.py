@@ -1,9 +1,10 @@
 """Everything that a training leaves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from tercet.graph.forecasts import before
 from tercet.graph.graph import Graph
 from tercet.graph.holdouts import pooled
 from tercet.graph.split import Split
@@ -42,6 +43,10 @@ class Run:
     def graph(self) -> Graph:
         """With the facts that the delivered model knows."""
         return self.split.graph if self.refit is None else pooled(self.split, self.refit.parts)
+
+    def before(self, time: float) -> Run:
+        """As it would be without the facts of that time and later, none of which it may have been fitted on."""
+        return replace(self, split=replace(self.split, graph=before(self.split.graph, time)))
 
     @property
     def delivered(self) -> Embedding:

@@ -84,7 +84,7 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
     paths, relations = _nested(folder.read_arrays(_PATHS)), len(split.graph.relations)
     if unknown := [name for name in model["sources"] if name not in SOURCES]:
         raise InputError(f"the run has evidence of the kind {unknown[0]!r}: upgrade tercet", folder.path)
-    sources = tuple(SOURCES[name].restore(paths.get(name, {}), relations) for name in model["sources"])
+    sources = tuple(SOURCES[name].restore(paths.get(name, {}), split.graph) for name in model["sources"])
 
     blend = refit = None
     if described := model["blend"]:

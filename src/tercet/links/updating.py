@@ -7,32 +7,46 @@ import numpy as np
 from tercet.graph.arrays import occur_in
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.holdouts import given_away, pooled
-from tercet.graph.index import FactIndex
 from tercet.graph.merging import extended
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.split import Split
-from tercet.links.embedding.continuing import learn_additions
+from tercet.links.embedding.continuing import learn_additions, with_blank_rows
 from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.options import TrainOptions
 from tercet.links.run import Run
+from tercet.links.splitting import is_lighter
 
 
 def update_run(run: Run, additions: Graph, job: Job) -> Run:
-    """A new run, in which old ids keep their meaning. The delivered model and the measured one both learn the facts."""
+    """A new run, in which old ids keep their meaning. The delivered model and the measured one both learn the facts.
+
+    In a forecast the facts only join the history, so that none of them can sway a score of an earlier time.
+    """
     graph, added = extended(run.split.graph, additions)
+    if graph.min_weight is not None and added.weights is not None:
+        is_light = is_lighter(added.triples, added.weights, graph.min_weight)
+        graph, added = replace(graph, light=Facts.joined(graph.light, added[is_light])), added[~is_light]
     split = _with_facts(replace(run.split, graph=graph), added)
-    grown = replace(run, split=split)
+    grown = replace(run, split=split, sources=tuple(source.extended(graph) for source in run.sources))
     new_facts = len(Facts.joined(run.graph.facts, added).distinct(graph.undirected)) - len(run.graph.facts)
     counts = {
         "facts": new_facts,
-        "already_known": len(additions.facts) - new_facts,
+        "already_known": len(added) - new_facts,
         "entities": len(graph.entities) - len(run.graph.entities),
         "relations": len(graph.relations) - len(run.graph.relations),
     }
 
     def taught(embedding: Embedding, before: Graph, after: Graph) -> Embedding:
+        if graph.forecast is not None and run.blend is not None:
+            return with_blank_rows(embedding, after)
         new = after.triples[~occur_in(after.triples, before.triples)]
-        return learn_additions(job, embedding, after, before.triples, new) if len(new) else embedding
+        return (
+            learn_additions(job, embedding, after, before.triples, new)
+            if len(new)
+            else with_blank_rows(embedding, after)
+        )
 
     refit = run.refit and replace(run.refit, embedding=taught(run.refit.embedding, run.graph, grown.graph))
     record = run.record | {"updates": [*run.record.get("updates", []), counts]}
@@ -53,7 +67,7 @@ def _with_facts(split: Split, added: Facts) -> Split:
             if split.holdout is not None and part in split.holdout.parts:
                 spent |= given_away(facts.triples, stated[~occur_in(stated, graph.triples)], families)
         else:  # a model that knows later events would be measured on its own past
-            spent = facts.times <= (-np.inf if added.times is None else added.times.max())
+            spent = facts.times <= (-np.inf if added.times is None else added.times.max(initial=-np.inf))
         learned.append(facts[spent])
         held[part] = facts[~spent]
     facts = Facts.joined(*learned, added).distinct(graph.undirected)
@@ -61,13 +75,17 @@ def _with_facts(split: Split, added: Facts) -> Split:
 
 
 def _with_new_relations(run: Run) -> Run:
-    """The evidence is fitted again, and the blend and calibration treat the new relations as typical ones."""
+    """Rules are mined again, except in a forecast, and the blend and calibration treat the new relations as typical ones."""
     graph = run.split.graph
     options = TrainOptions(**{name: run.record["options"][name] for name in ("recipe", "effort", "seed")})
-    known, relations = FactIndex.of(graph), len(graph.relations)
+    sources, relations = run.sources, len(graph.relations)
+    if graph.forecast is None:
+        sources = tuple(
+            RuleEvidence.fit(Knowledge(graph), options) if isinstance(each, RuleEvidence) else each for each in sources
+        )
     return replace(
         run,
-        sources=tuple(source.fit(graph, known, options) for source in run.sources),
+        sources=sources,
         blend=run.blend and run.blend.with_relations(2 * relations),
         calibration=run.calibration and run.calibration.with_relations(relations),
         measured_calibration=run.measured_calibration and run.measured_calibration.with_relations(relations),

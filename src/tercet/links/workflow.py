@@ -9,15 +9,17 @@ import numpy as np
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
-from tercet.graph.holdouts import HoldoutRule, hold_out, split_folds
+from tercet.graph.holdouts import split_folds
 from tercet.graph.roles import Roles
 from tercet.graph.split import PARTS, Split
 from tercet.io.inspection import inspect_split, short_summary
 from tercet.io.sources import read_split
+from tercet.links.accounts import describe_split
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.memory import require_memory
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trained import Job
+from tercet.links.evidence.encoding import require_encoder
 from tercet.links.given import read_false
 from tercet.links.learning import learn, with_measurement
 from tercet.links.lookup import Lookup
@@ -25,6 +27,7 @@ from tercet.links.options import TrainOptions
 from tercet.links.predictor import LinkPredictor
 from tercet.links.scoring.evaluation import evaluate
 from tercet.links.shards import Shards, join_job
+from tercet.links.splitting import holdout_rule, split_for_training, without_light_rows
 from tercet.links.storage import read_run, write_run
 from tercet.paths import PathLike
 from tercet.progress import Progress
@@ -55,11 +58,13 @@ def train(
             chosen = _resumed(chosen, open_run(out, "links", unfinished=True))
         else:
             chosen.refuse_idle()
-        split = _read(data, chosen)
+        split = split_for_training(read_split(data, chosen), chosen)
         require_memory(split.graph, choose_settings(chosen, split.for_training()), device, shards.count)
         inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
-        job.progress.say(_holdout_note(split, chosen))
+        job.progress.say(describe_split(split, chosen))
+        if chosen.text_model is not None and shards.leads:
+            require_encoder(chosen.text_model, split.graph)
         false = None
         if chosen.false_facts is not None:
             lookup, true = Lookup(split.graph, Roles.of(split.graph)), split.triples("train", "valid")
@@ -94,14 +99,15 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
     )
     chosen = replace(chosen, refit=False)
     job, results = Job(choose_device(chosen.device), Progress(progress)), []
-    whole = read_split(data, chosen)
+    whole = without_light_rows(read_split(data, chosen), chosen)
     if whole.graph.clock is not None:
         raise InputError("folds of a dated graph would leak the future: use train, or set time to none")
+    chosen.refuse("step", because="the facts have no times")
     job.progress.say(short_summary(inspect_split(whole)))
-    for fold, split in enumerate(split_folds(whole, _holdout_rule(chosen), folds)):
+    for fold, split in enumerate(split_folds(whole, holdout_rule(chosen), folds)):
         job.progress.say(f"fold {fold + 1} of {folds}")
         run = learn(job, split, chosen)
-        results.append(evaluate(run.measured_scorer, split.triples(*PARTS), split.test, run.embedding.last))
+        results.append(evaluate(run.measured_scorer, split, split.test, run.embedding.last))
         del results[-1]["by_relation"]
 
     def over_folds(how: Any, rows: list[dict[str, Any]]) -> dict[str, float]:
@@ -119,39 +125,6 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
         "standard_deviation": spread,
         "folds": results,
     }
-
-
-def _read(data: Any, options: TrainOptions) -> Split:
-    split = read_split(data, options)
-    if len(split.valid) and options.holdout:  # a holdout of 0 asks for what happens anyway
-        options.refuse("holdout", "holdout_limit", because="the data brings its own validation facts")
-    return hold_out(split, _holdout_rule(options))
-
-
-def _holdout_rule(options: TrainOptions) -> HoldoutRule:
-    return HoldoutRule(
-        share=options.holdout, limit=options.holdout_limit, seed=options.seed, relations=options.holdout_relations
-    )
-
-
-def _holdout_note(split: Split, options: TrainOptions) -> str:
-    if split.holdout is None:
-        return "the data's own validation and test facts " + (
-            "are learned at the end" if options.refit else "stay held out"
-        )
-    if len(split.valid):
-        how = "the latest facts" if split.holdout.by == "time" else "facts drawn by seed"
-        then = (
-            "the delivered model never sees them" if options.refit is False else "the delivered model then learns them"
-        )
-        return f"{how} are held out to tune and measure by; {then}"
-    if not options.holdout:
-        cause = "holdout is 0"
-    elif int(options.holdout * len(split.graph.facts)) == 0:
-        cause = "there are too few facts"
-    else:
-        cause = "nearly every fact is the only one of its head, tail or relation, which could then not be learned"
-    return f"nothing is held out, as {cause}; so training cannot stop by itself, and nothing measures the predictions"
 
 
 def _resumed(given: TrainOptions, folder: RunFolder) -> TrainOptions:

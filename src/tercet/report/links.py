@@ -6,7 +6,6 @@ import numpy as np
 
 from tercet.graph.arrays import sample_rows
 from tercet.graph.index import base_relation, is_backwards
-from tercet.graph.split import PARTS
 from tercet.io.inspection import short_summary
 from tercet.io.writing.results import records
 from tercet.links.figures import BEFORE_REFIT, LIST_METRICS, comparison_rows, metric_rows
@@ -56,7 +55,7 @@ def _accuracy(model: LinkPredictor, part: str, summary: dict[str, Any]) -> list[
     run, facts = model.run, model.run.split.part(part)
     held = facts[sample_rows(np.arange(len(facts)), max(200, _SCORES // (2 * len(model.entities))), 0)]
     if measures_anything(run.measured_scorer, held):
-        result = evaluate(run.measured_scorer, run.split.triples(*PARTS), held, run.embedding.last)
+        result = evaluate(run.measured_scorer, run.split, held, run.embedding.last)
         scope = f"{part} facts of {len(facts):,}"
         if run.refit is not None:
             scope += f", {BEFORE_REFIT}"

@@ -13,6 +13,7 @@ from tercet.links.embedding.objective import Oversampling
 from tercet.links.embedding.recipes import Settings
 from tercet.links.embedding.trained import Embedding, Job
 from tercet.links.embedding.trainer import Trainer
+from tercet.links.models import with_weights
 from tercet.seeds import stream
 
 # A refit's lessons: this share of those of the first training, and no more than so many for each held-out fact.
@@ -86,6 +87,26 @@ def learn_additions(job: Job, embedding: Embedding, graph: Graph, old: np.ndarra
         rows = learned.experience[name][: len(brake)] if brake.dim() else learned.experience[name]
         rows.sub_(brake).clamp_(min=0)
     return replace(learned, members=embedding.members)
+
+
+def with_blank_rows(embedding: Embedding, graph: Graph) -> Embedding:
+    """With rows of zeros for the graph's further entities and relations."""
+    sizes = {"entities": len(graph.entities), "relations": 2 * len(graph.relations)}
+    if all(len(getattr(embedding.model, name)) == size for name, size in sizes.items()):
+        return embedding
+
+    def padded(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        tables = {name: tensors[name] for name in sizes}
+        return tensors | {
+            name: torch.cat([rows, rows.new_zeros(sizes[name] - len(rows), *rows.shape[1:])])
+            for name, rows in tables.items()
+        }
+
+    model, last = (
+        with_weights(embedding.members[0].settings.model, padded(each.state_dict()))
+        for each in (embedding.model, embedding.last)
+    )
+    return Embedding(model, last, padded(embedding.experience), embedding.members)
 
 
 def _settings(embedding: Embedding) -> Settings:

@@ -2,11 +2,30 @@
 
 from collections.abc import Iterable
 
+from tercet.links.evidence.attributes import AttributeEvidence
 from tercet.links.evidence.counts import CountEvidence
+from tercet.links.evidence.embedding_evidence import LikenessEvidence
+from tercet.links.evidence.history import HistoryEvidence
 from tercet.links.evidence.rule_evidence import RuleEvidence
+from tercet.links.evidence.sentences import SentenceEvidence
 from tercet.links.evidence.source import Source
+from tercet.links.evidence.text import TextEvidence
+from tercet.links.evidence.walks import WalkEvidence
+from tercet.links.evidence.weights import WeightEvidence
 
-SOURCES: dict[str, type[Source]] = {source.name: source for source in (CountEvidence, RuleEvidence)}
+# Reasons are given in this order, and of two sources that say the same, the later is dropped.
+_KINDS = (
+    CountEvidence,
+    HistoryEvidence,
+    RuleEvidence,
+    LikenessEvidence,
+    WalkEvidence,
+    WeightEvidence,
+    AttributeEvidence,
+    TextEvidence,
+    SentenceEvidence,
+)
+SOURCES: dict[str, type[Source]] = {source.name: source for source in _KINDS}
 
 
 def rule_count(sources: Iterable[Source]) -> int:

@@ -1,19 +1,18 @@
 """Plain counts of known facts: how often an entity plays each role, and how it is already tied to the head."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from tercet.graph.arrays import is_among, run_starts, spread
 from tercet.graph.index import FactIndex, is_backwards, reverse
-from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
+from tercet.links.evidence.inquiry import Inquiry, Questions
+from tercet.links.evidence.source import Cells, Features, Findings, Source
 from tercet.links.ranking import relation_runs
 
 _TIE = np.float32(4)  # the value of a tie that holds: one can rule an answer out, which takes a large term
 
 
 class CountEvidence(Source):
-    name = "counts"
+    name, optional = "counts", False
     linear = (
         "counts.as_tail",
         "counts.is_tail",
@@ -24,10 +23,10 @@ class CountEvidence(Source):
         "ties.same_way",
         "ties.other_way",
     )
-    network: ClassVar = dict.fromkeys(("counts.answers", "counts.head_degree", "counts.degree", "counts.as_tail"), 0.25)
+    network = dict.fromkeys(("counts.answers", "counts.head_degree", "counts.degree", "counts.as_tail"), 0.25)
 
-    def examine(self, known: FactIndex, questions: Questions) -> Findings:
-        return _Counts(known, questions)
+    def examine(self, inquiry: Inquiry) -> Findings:
+        return _Counts(inquiry.known, inquiry.questions)
 
 
 class _Counts(Findings):

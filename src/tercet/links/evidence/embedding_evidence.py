@@ -1,55 +1,116 @@
-"""The embedding as evidence. It is the one source that scores every entity, and it proposes none."""
-
-from typing import ClassVar
+"""The embedding as evidence: its score, which every entity has, and a closer look at the entities that it favours."""
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
-from tercet.devices import product
-from tercet.graph.index import FactIndex
-from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
-from tercet.links.models import Model
-from tercet.links.ranking import require_finite
+from tercet.graph.index import reverse
+from tercet.links.evidence.inquiry import Inquiry, Proposals
+from tercet.links.evidence.knowledge import hide
+from tercet.links.evidence.source import Cells, Features, Findings, Source
+from tercet.sparse import SparseMatrix
 
 SCORE = "embedding.score"
-_CELLS_AT_ONCE = 1 << 13
+_CELLS_AT_ONCE = 1 << 11
+_FAVOURITES = 40
+_WIDEST_GAP = 30.0  # between scores; past it, exponentials would be denormal, and slow
 
 
 class EmbeddingEvidence(Source):
-    """Given `columns`, it scores just those entities densely, and any other cell when it is asked to."""
-
-    name = "embedding"
+    name, optional = "embedding", False
     linear = (SCORE,)
-    network: ClassVar = {SCORE: 0.25, "embedding.lead": 0.25}
+    network = dict.fromkeys((SCORE, "embedding.lead"), 0.25)
 
-    def __init__(self, model: Model, columns: np.ndarray | None = None) -> None:
-        self.model, self.columns = model, columns
-        self.table = model.entities if columns is None else model.entities[torch.from_numpy(columns)]
-
-    def examine(self, known: FactIndex, questions: Questions) -> EmbeddingScores:
-        return EmbeddingScores(self, questions)
+    def examine(self, inquiry: Inquiry) -> Findings:
+        return _Scores(inquiry)
 
 
-class EmbeddingScores(Findings):
-    @torch.no_grad()
-    def __init__(self, source: EmbeddingEvidence, questions: Questions) -> None:
-        self._source, model = source, source.model
-        self._queries = model(model.entities[questions.heads], model.relations[questions.relations])
-        self.cells = np.empty(0, np.int64)
-        self.dense = require_finite(product(self._queries, source.table.T)).cpu()
+class _Scores(Findings):
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry, self.cells = inquiry, np.empty(0, np.int64)
 
     def features(self, cells: Cells) -> Features:
-        best = self.dense.amax(1).numpy()
-        if self._source.columns is None:
-            scores = self.dense.numpy().ravel()[cells.ids]
+        inquiry, dense = self._inquiry, self._inquiry.embedding_scores
+        best = dense.amax(1).numpy()
+        if inquiry.rows.columns is None:
+            scores = dense.numpy().ravel()[cells.ids]
         else:
-            scores = self._one_by_one(cells)
+            (scores,), _ = products_at(inquiry.queries[:, None], inquiry.rows.model.entities, cells)
             np.maximum.at(best, cells.questions, scores)
         return {SCORE: scores, "embedding.lead": best[cells.questions] - scores}
 
-    def _one_by_one(self, cells: Cells) -> np.ndarray:
-        table = self._source.model.entities
-        questions, entities = (torch.from_numpy(ids).to(table.device) for ids in (cells.questions, cells.entities))
-        pairs = zip(questions.split(_CELLS_AT_ONCE), entities.split(_CELLS_AT_ONCE), strict=True)
-        scores = [self._queries.index_select(0, rows).mul_(table.index_select(0, at)).sum(1) for rows, at in pairs]
-        return torch.cat(scores).cpu().numpy()
+
+class LikenessEvidence(Source):
+    """The score from the candidate's side, and how like its row is to the head's and to those of the known answers."""
+
+    name = "likeness"
+    network = dict.fromkeys((f"likeness.{name}" for name in ("back", "log_share", "length", "to_head", "to_answers")), 1.0)
+
+    def examine(self, inquiry: Inquiry) -> Findings:
+        return _Likeness(inquiry)
+
+
+class _Likeness(Findings):
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
+        heads, relations = inquiry.questions
+        shares, self._log_total = new_shares(inquiry)
+        self.cells, self.chances = (
+            inquiry.best(shares, _FAVOURITES) if inquiry.rows.columns is None else _among(inquiry, shares)
+        )
+
+        model = inquiry.rows.model
+        table, head_rows = model.entities, model.entities[heads]
+        with torch.enable_grad():  # the score is linear in the candidate's row, so its gradient is the query
+            blank = torch.zeros_like(head_rows, requires_grad=True)
+            (back,) = torch.autograd.grad(model(blank, model.relations[reverse(relations)]), blank, head_rows)
+        answers = SparseMatrix(inquiry.answer_shares.sign(), table.device) @ table
+        self._answer_lengths = answers.norm(dim=1).cpu().numpy()
+        self._queries = torch.stack([inquiry.queries, back, normalize(head_rows), answers], 1)
+
+    def features(self, cells: Cells) -> Features:
+        (score, back, to_head, to_answers), lengths = products_at(
+            self._queries, self._inquiry.rows.model.entities, cells
+        )
+        itself = cells.known * lengths**2  # a known answer is compared with the others
+        others = np.sqrt(
+            (self._answer_lengths[cells.questions] ** 2 - 2 * cells.known * to_answers + itself).clip(min=1e-4)
+        )
+        return {
+            "likeness.back": back,
+            "likeness.log_share": (score - self._log_total[cells.questions]).clip(-_WIDEST_GAP, 0),
+            "likeness.length": np.log1p(lengths),
+            "likeness.to_head": to_head / (lengths + 1e-6),
+            "likeness.to_answers": (to_answers - itself) / (others * lengths + 1e-6),
+        }
+
+
+def new_shares(inquiry: Inquiry) -> tuple[Tensor, np.ndarray]:
+    """The embedding's softmax over the answers that are not settled, and the log of its denominator."""
+    scores = inquiry.knowledge.restrict(inquiry.embedding_scores.clone(), *inquiry.questions, inquiry.rows.columns)
+    hide(scores, *inquiry.settled, inquiry.rows.columns)
+    best = scores.amax(1, keepdim=True).clamp_(min=-1e4)
+    totals = scores.sub_(best).clamp_(min=-_WIDEST_GAP).exp_().sum(1, keepdim=True)
+    return scores.div_(totals), (best + totals.log())[:, 0].numpy()
+
+
+def _among(inquiry: Inquiry, shares: Tensor) -> Proposals:
+    """The favourites among a sample of the entities."""
+    assert inquiry.rows.columns is not None
+    values, places = (part.numpy() for part in shares.topk(min(_FAVOURITES + 1, shares.shape[1])))
+    cells = np.arange(len(shares))[:, None] * inquiry.known.entities + inquiry.rows.columns[places]
+    return inquiry.best_among(cells.ravel(), values.ravel(), _FAVOURITES)
+
+
+@torch.no_grad()
+def products_at(queries: Tensor, table: Tensor, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """For queries (questions, k, width): their (k, cells) products with the cells' rows, and those rows' lengths."""
+    bounds = np.searchsorted(cells.questions, np.arange(len(queries) + 1))
+    entities = torch.from_numpy(cells.entities).to(table.device)
+    products, lengths = [], []
+    for query, chosen in zip(queries, entities.split(np.diff(bounds).tolist()), strict=True):
+        rows = table.index_select(0, chosen)
+        products.append(query @ rows.T)
+        lengths.append(torch.linalg.vector_norm(rows, dim=1))
+    return torch.cat(products, 1).cpu().numpy(), torch.cat(lengths).cpu().numpy()

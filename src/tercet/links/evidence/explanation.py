@@ -1,12 +1,15 @@
 """The chains of known facts that support a triple."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tercet.graph.index import FactIndex, base_relation, directed_id, is_backwards, reverse
+from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.rules import Rules, RuleTree
+from tercet.links.evidence.source import Reason, reason
 from tercet.links.lookup import Lookup
 
 _NEIGHBOURS_NAMED = 3
@@ -45,6 +48,39 @@ def explain(
         | {"confidence": float(confidence[rule_of[chain]]), "support": int(rules.support[rule_of[chain]])}
         for chain in ordered[:top]
     ]
+
+
+def by_likeness(
+    kind: str,
+    knowledge: Knowledge,
+    lookup: Lookup,
+    triple: list[int],
+    similarities: Callable[[int, np.ndarray], np.ndarray],
+    how: Callable[[int, int], str],
+) -> list[Reason]:
+    """That head and tail are alike, or that a known fact has, in place of one of them, an entity that is like it.
+
+    `similarities` are above 0 where they are worth saying, and `how` says what two such entities have in common.
+    """
+    (head, relation, tail), label = triple, lookup.entities.label
+    found: list[tuple[float, int, int, list[int] | None]] = []
+    if head != tail:
+        found.append((similarities(head, np.array([tail]))[0], head, tail, None))
+    for one, other, backwards in ((head, tail, True), (tail, head, False)):
+        peers = knowledge.known.answers(np.array([other]), np.array([directed_id(relation, backwards)]))[1]
+        if len(peers := peers[peers != one]):
+            merits = similarities(one, peers)
+            peer = int(peers[merits.argmax()])
+            found.append((merits.max(), one, peer, [peer, relation, other] if backwards else [other, relation, peer]))
+    rows = []
+    for merit, one, peer, fact in sorted(found, key=lambda each: -each[0]):
+        if merit > 0:
+            text, facts = f"{label(one)} and {label(peer)} {how(one, peer)}", []
+            if fact is not None:
+                named = _named(_Chain((directed_id(relation),), (fact[0], fact[2])), lookup)
+                text, facts = f"{text}, and {named['chain']}", named["facts"]
+            rows.append(reason(kind, text, facts, len(facts)))
+    return rows
 
 
 def shared_neighbours(known: FactIndex, lookup: Lookup, triple: list[int]) -> str:

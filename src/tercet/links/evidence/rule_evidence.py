@@ -1,16 +1,17 @@
 """Mined rules as evidence: what they say of each entity that they reach."""
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from tercet.graph.arrays import find, run_starts
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex
 from tercet.links.evidence.explanation import explain
+from tercet.links.evidence.inquiry import Inquiry
+from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.mining import MiningBudget, mine_rules
 from tercet.links.evidence.rules import Rules, RuleTree, find_hits
-from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
+from tercet.links.evidence.source import Cells, Features, Findings, Reason, Source
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 
@@ -23,8 +24,8 @@ _SAVED = ("relations", "bodies", "support", "pairs")
 class RuleEvidence(Source):
     """A relation's rules must be ordered from the most confident down."""
 
-    name = "rules"
-    network: ClassVar = {**{f"rules.log_{name}": 0.4 for name in _LOGGED}, "rules.best": 3.0, "rules.direct": 1.0}
+    name, optional = "rules", False
+    network = {f"rules.log_{name}": 0.4 for name in _LOGGED} | {"rules.best": 3.0, "rules.direct": 1.0}
 
     def __init__(self, rules: Rules, relations: int) -> None:
         self.rules = rules
@@ -35,22 +36,26 @@ class RuleEvidence(Source):
         self._first_rule = np.searchsorted(rules.relations, np.arange(2 * relations + 1))
 
     @classmethod
-    def fit(cls, graph: Graph, known: FactIndex, options: TrainOptions) -> Self:
+    def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self:
+        graph, known = knowledge.graph, knowledge.known
         budget = MiningBudget.of(options, len(graph.triples), len(graph.entities))
         return cls(mine_rules(graph.triples, known, budget, options.seed), len(graph.relations))
+
+    def extended(self, graph: Graph) -> Self:
+        return type(self)(self.rules, len(graph.relations))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: getattr(self.rules, name) for name in _SAVED}
 
     @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], relations: int) -> Self:
-        return cls(Rules(*(arrays[name] for name in _SAVED)), relations)
+    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
+        return cls(Rules(*(arrays[name] for name in _SAVED)), len(graph.relations))
 
-    def reasons(self, known: FactIndex, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
-        return explain(self.rules, self.tree, known, lookup, triple, top)
+    def reasons(self, knowledge: Knowledge, lookup: Lookup, triple: list[int], top: int) -> list[Reason]:
+        return explain(self.rules, self.tree, knowledge.known, lookup, triple, top)
 
-    def examine(self, known: FactIndex, questions: Questions) -> Findings:
-        heads, relations = questions
+    def examine(self, inquiry: Inquiry) -> Findings:
+        known, (heads, relations) = inquiry.known, inquiry.questions
         hits = find_hits(self.tree, len(self.rules), known, heads, relations)
         hit_cells = hits.questions * known.entities + hits.entities
         firsts = run_starts(hit_cells)

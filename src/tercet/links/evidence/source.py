@@ -3,24 +3,24 @@
 A new source is one file with a subclass of `Source`, and a line in `catalogue.py`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex
+from tercet.links.evidence.inquiry import Inquiry, Proposals
+from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 
 Features = dict[str, np.ndarray]
+Reason = dict[str, Any]
 
-
-class Questions(NamedTuple):
-    """A block of (head, directed relation), sorted by relation. Question q and entity e make cell q · entities + e."""
-
-    heads: np.ndarray
-    relations: np.ndarray
+MOST_DENSE_ENTITIES, MOST_DENSE_FACTS = 300_000, 2_000_000
+"""A dense source passes over the whole graph for each question, so it serves graphs up to these sizes."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Cells:
     questions: np.ndarray
     entities: np.ndarray
     known: np.ndarray
-    """Whether each is a known fact. Its features must then be those that it would have if it were new."""
+    """Whether each is a known fact that does not recur. Counts and rules leave it out of its own features."""
 
 
 class Findings:
     """What a source found for one block of questions. None of it depends on a held-out answer."""
 
     cells: np.ndarray
-    """Sorted and distinct: the candidates that it proposes, which are all whose features are not `background`."""
+    """Sorted and distinct: the candidates that it proposes. Other cells' linear features must be `background`."""
     chances: np.ndarray | None = None
     """A rough chance for each of them, if the source vouches for them. The blend's network scores just those."""
 
@@ -51,23 +51,58 @@ class Findings:
         return {}
 
 
+class Masses(Findings):
+    """Tables of shape (entities, questions). A feature is log(1 + value / floor), with the value's sign."""
+
+    def __init__(self, proposals: Proposals, tables: Mapping[str, tuple[Tensor, float]]) -> None:
+        (self.cells, self.chances), self._tables = proposals, tables
+
+    def features(self, cells: Cells) -> Features:
+        return {
+            name: logged(table.numpy()[cells.entities, cells.questions], floor)
+            for name, (table, floor) in self._tables.items()
+        }
+
+
+def logged(values: np.ndarray, floor: float | np.ndarray) -> np.ndarray:
+    return np.copysign(np.log1p(np.abs(values) / floor), values)
+
+
+def fits_dense(graph: Graph) -> bool:
+    return len(graph.entities) <= MOST_DENSE_ENTITIES and len(graph.triples) <= MOST_DENSE_FACTS
+
+
+def reason(kind: str, text: str, facts: list[tuple[str, str, str]], support: int) -> Reason:
+    """A row for `explain` that is no rule's chain."""
+    return {"chain": text, "confidence": np.nan, "support": support, "rule": kind, "facts": facts}
+
+
 class Source:
-    """Holds what it has learned but no facts, so that it serves any graph over the same relations."""
+    """Holds what it has learned but no facts, so that it serves any graph over the same names."""
 
     name: ClassVar[str]
-    linear: ClassVar[tuple[str, ...]] = ()
+    linear: tuple[str, ...] = ()
     """The features that the blend weighs by relation."""
-    network: ClassVar[dict[str, float]] = {}
+    network: Mapping[str, float] = {}
     """The features that the blend's network reads, each with the factor that brings it to about unit size."""
+    optional: ClassVar[bool] = True
+    """Whether it is dropped where the validation facts do not support it."""
+    dense: ClassVar[bool] = False
+    """Whether it works out a value for every entity."""
 
     @classmethod
-    def fit(cls, graph: Graph, known: FactIndex, options: TrainOptions) -> Self:
+    def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
+        """None if the graph has nothing for it."""
         return cls()
 
-    def examine(self, known: FactIndex, questions: Questions) -> Findings:
+    def extended(self, graph: Graph) -> Self:
+        """For a graph with further entities or relations, without fitting again."""
+        return self
+
+    def examine(self, inquiry: Inquiry) -> Findings:
         raise NotImplementedError
 
-    def reasons(self, known: FactIndex, lookup: Lookup, triple: list[int], top: int) -> list[dict[str, Any]]:
+    def reasons(self, knowledge: Knowledge, lookup: Lookup, triple: list[int], top: int) -> list[Reason]:
         """Rows for `explain`, the strongest first, in the user's names."""
         return []
 
@@ -76,5 +111,5 @@ class Source:
         return {}
 
     @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], relations: int) -> Self:
+    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
         return cls()

@@ -67,4 +67,8 @@ class CalibratedAtoms(Atoms):
         missing = _MISSING_PER_KNOWN * torch.from_numpy(self.promise(relation)[heads]).to(scores.device)
         missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - lead) ** _LEAD_POWER
         log_odds = shares.mul_(_SHARE_POWER).add_((missing.log() + _SHARE_POWER * lead.log())[:, None])
-        return log_odds.sigmoid_() if self.scorer.roles is None else log_odds.sigmoid_().masked_fill_(scores.isinf(), 0)
+        return (
+            log_odds.sigmoid_().masked_fill_(scores.isinf(), 0)
+            if self.scorer.knowledge.restricts
+            else log_odds.sigmoid_()
+        )

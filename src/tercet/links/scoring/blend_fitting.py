@@ -1,5 +1,6 @@
-"""Fitting the blend on facts that the embedding and the evidence have not seen."""
+"""Fitting the blend on facts that the embedding and the evidence have not seen, and choosing its sources by them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,25 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import FactIndex, both_directions, index_near
+from tercet.graph.index import both_directions
 from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
-from tercet.links.evidence.source import Questions
+from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
-from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds
-from tercet.links.scoring.blend import Blend, Inputs
+from tercet.links.scoring.blend import Blend
+from tercet.links.scoring.blend_table import Table, tabulate
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
-from tercet.links.scoring.scorer import Evidence, Scorer
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
 
-_BATCH, _RATE, _CHECKS = 256, 0.02, 8
-_OWN_PULL, _SHARED_PULL = 4.0, 0.5  # precisions of the Gaussian priors on the weights
+_BATCH, _RATE = 128, 0.02
+_OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the weights
 _CLEARLY_WORSE = 0.97
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
 _SCORES = 300_000_000  # that the default may work out: a few seconds
-_ASIDE_EVERY = 5
-_VOUCHED_MASS = _EVEN_MASS = 0.3  # of the draw of rivals, beside a mass of 1 by the embedding's softmax
+_ASIDE_EVERY, _TRIAL_SHARE = 4, 1 / 3  # a trial takes that share of the steps
+_LEAST_GAIN = 0.015  # in the log share of an answer: about .002 of MRR
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,130 +39,136 @@ class FittingBudget:
     def of(options: TrainOptions, held_out: int, entities: int) -> FittingBudget:
         best = options.recipe == "best"
         affordable = max(500, round(options.evidence_effort * _SCORES / (2 * entities)))
-        facts = min(held_out, affordable, 20_000 if best else 6_000)
-        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=(60 + facts // 25) * (3 if best else 1))
+        facts = min(held_out, affordable, 20_000 if best else 10_000)
+        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=(180 + facts // 8) * (2 if best else 1))
 
 
-class Table(NamedTuple):
-    """Questions by (answer, sampled rivals). Each rival's `log_weights` makes it stand for those not drawn."""
-
-    relations: Tensor
-    linear: Tensor
-    network: Tensor
-    vouched: Tensor
-    log_weights: Tensor
+class Fitted(NamedTuple):
+    blend: Blend | None
+    sources: list[Source]
+    gains: dict[str, float]
+    """What each optional source, kept or not, added to the log share of an answer that was set aside."""
 
 
-def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend | None:
-    """None if there are too few facts, or if a fifth of them, set aside, clearly rank worse with it."""
+def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
+    """Short trials, judged on a quarter of the facts, choose the sources. The blend is then fitted on all facts.
+
+    There is none if the facts are too few, or if that quarter clearly ranks worse with it than by the embedding.
+    """
     scorer, rng = exercises[0].scorer, stream(options.seed, "blend")
-    budget = FittingBudget.of(options, sum(len(each.triples) for each in exercises), len(scorer.graph.entities))
-    blend = Blend.of([*scorer.sources, EmbeddingEvidence(scorer.model)], scorer.known.directed_relations)
-    tables, aside, repeats = [], [], []
-    for exercise in exercises:
-        triples = exercise.triples[rng.permutation(len(exercise.triples))[: budget.facts]]
-        if len(triples):
-            tables.append(
-                tabulate(replace(exercise.scorer, blend=blend), exercise, triples, budget.rivals, options.seed)
+    kept, gains = list(scorer.sources), dict[str, float]()
+    unblended = Fitted(None, [source for source in kept if not source.optional], gains)
+    if (held_out := sum(len(each.triples) for each in exercises)) < FEWEST_FACTS:
+        return unblended
+    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities))
+    lessons = _Lessons(exercises, budget, options.seed, rng)
+    taught, aside = lessons.questions[~lessons.is_aside], lessons.questions[lessons.is_aside]
+
+    def trial(sources: list[Source]) -> tuple[Tensor, float, float]:
+        """The losses of the questions set aside; and their MRR, with the blend and by the embedding."""
+        blend, table = lessons.of(sources)
+        plain = _estimated_mrr(blend, table, aside)
+        blend = _descend(blend, table, taught, round(_TRIAL_SHARE * budget.steps), options.seed)
+        return _losses(blend, table, aside), _estimated_mrr(blend, table, aside), plain
+
+    losses, blended, plain = trial(kept)
+    for source in [source for source in reversed(kept) if source.optional]:
+        fewer = [other for other in kept if other is not source]
+        without = trial(fewer)
+        leads = (without[0] - losses).numpy()
+        gains[source.name] = float(leads.mean())
+        # A small graph's facts can show little, and there a source costs little too.
+        if leads.mean() + leads.std() / len(np.unique(aside)) ** 0.5 < _LEAST_GAIN:
+            kept, (losses, blended, _) = fewer, without
+    if blended <= _CLEARLY_WORSE * plain:
+        return unblended
+    blend = _descend(*lessons.of(kept), lessons.questions, budget.steps, options.seed)
+    return Fitted(lessons.for_raw_features(blend), kept, gains)
+
+
+class _Lessons:
+    """The table of all sources, with the network's features standardised."""
+
+    def __init__(
+        self, exercises: Sequence[Exercise], budget: FittingBudget, seed: int, rng: np.random.Generator
+    ) -> None:
+        scorer, held_out = exercises[0].scorer, sum(len(each.triples) for each in exercises)
+        self._sources, self._directed = list(scorer.sources), scorer.known.directed_relations
+        self._whole = self._blend(self._sources)
+        tables, aside, repeats = [], [], []
+        for exercise in exercises:
+            count = math.ceil(budget.facts * len(exercise.triples) / held_out)
+            triples = exercise.triples[rng.permutation(len(exercise.triples))[:count]]
+            is_asked = exercise.asks(facts := both_directions(triples))
+            if is_asked.any():
+                blended = replace(exercise.scorer, blend=self._whole)
+                tables.append(tabulate(blended, facts[is_asked], exercise.true, budget.rivals, seed))
+                aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])
+                repeats.append(np.full(is_asked.sum(), exercise.weight))
+        self._table = table = Table(*map(torch.cat, zip(*tables, strict=True)))
+        self.questions = np.repeat(np.arange(len(table.relations)), np.concatenate(repeats))
+        self.is_aside = np.concatenate(aside)[self.questions]
+        seen = table.network[table.vouchers > 0] if table.vouchers.count_nonzero() > 1 else table.network.flatten(0, 1)
+        self._centres, self._scales = seen.mean(0), seen.std(0) + 0.1
+        table.network.sub_(self._centres).div_(self._scales)
+        import os
+
+        if os.environ.get("DUMP"):
+            torch.save(
+                dict(
+                    table=tuple(table),
+                    linear=self._whole.linear_features,
+                    network=self._whole.network_features,
+                    directed=self._directed,
+                    sources=[s.name for s in self._sources],
+                ),
+                os.environ["DUMP"],
             )
-            aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2))
-            repeats.append(np.full(2 * len(triples), exercise.weight))
-    if sum(len(table.relations) for table in tables) < 2 * FEWEST_FACTS:
-        return None
-    table = Table(*map(torch.cat, zip(*tables, strict=True)))
-    questions = np.repeat(np.arange(len(table.relations)), np.concatenate(repeats))
-    is_aside = np.concatenate(aside)[questions]
-    plain = _estimated_mrr(blend, table, questions[is_aside])
-    blend = _descend(blend, table, questions[~is_aside], questions[is_aside], budget.steps, rng)
-    return blend if _estimated_mrr(blend, table, questions[is_aside]) > _CLEARLY_WORSE * plain else None
+
+    def of(self, sources: list[Source]) -> tuple[Blend, Table]:
+        """An unfitted blend of some of the sources, and the table as if they were all."""
+        blend, table = self._blend(sources), self._table
+        if len(sources) == len(self._sources):
+            return blend, table
+        linear = table.linear[..., [self._whole.linear_features.index(name) for name in blend.linear_features]]
+        vouchers = table.vouchers & sum(1 << self._sources.index(source) for source in sources)
+        return blend, table._replace(linear=linear, network=table.network[..., self._places(blend)], vouchers=vouchers)
+
+    def for_raw_features(self, blend: Blend) -> Blend:
+        """The standardisation goes into the weights."""
+        places = self._places(blend)
+        blend.hidden.div_(self._scales[places, None])
+        blend.hidden_bias.sub_(self._centres[places] @ blend.hidden)
+        return blend
+
+    def _places(self, blend: Blend) -> list[int]:
+        return [list(self._whole.network_features).index(name) for name in blend.network_features]
+
+    def _blend(self, sources: list[Source]) -> Blend:
+        return Blend.of([*sources, EmbeddingEvidence()], self._directed)
 
 
-def table_scores(blend: Blend, table: Table, questions: np.ndarray) -> tuple[Tensor, Tensor]:
-    """The scores of these questions' answers and rivals, and their log weights."""
-    rows = Table(*(part.index_select(0, torch.from_numpy(questions)) for part in table))
-    return blend(Inputs(rows.linear, rows.network, rows.vouched), rows.relations), rows.log_weights
-
-
-def tabulate(scorer: Scorer, exercise: Exercise, triples: np.ndarray, rivals: int, seed: int) -> Table:
-    """A row for each of the triples forwards, then for each backwards."""
-    assert scorer.blend is not None
-    graph, entities = scorer.graph, len(scorer.graph.entities)
-    facts = both_directions(triples).astype(np.int64)
-    facts[:, 1] = scorer.asked_as(facts[:, 1])
-    true = index_near(graph, facts[:, 0], graph.triples, exercise.true)
-    draw, source = _RivalDraw(true, min(rivals, entities - 1), seed), EmbeddingEvidence(scorer.model)
-    planned, table = blocks(facts[:, 1], entities), list[Tensor]()
-    gathered = scorer.gather([Questions(facts[numbers, 0], facts[numbers, 1]) for numbers in planned])
-    for numbers, proposed in zip(planned, gathered, strict=True):
-        embedding = source.examine(scorer.known, proposed.questions)
-        scores = embedding.dense
-        if scorer.roles is not None:
-            scores = keep_to_kinds(scores.clone(), scorer.roles, facts[numbers, 1])
-        drawn, log_weights = draw(facts[numbers], scores, proposed)
-        columns = np.column_stack([facts[numbers, 2], drawn])
-        cells = (np.arange(len(numbers))[:, None] * entities + columns).ravel()
-        evidence = scorer.evidence_at(proposed.questions, [*proposed.findings, embedding], cells)
-        inputs = (
-            values.unflatten(0, columns.shape)
-            for values in scorer.blend.inputs(evidence.features, evidence.chances > 0)
-        )
-        rows = torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))
-        # Filled in place: pieces kept between the blocks' large arrays would fragment the heap.
-        table = table or [part.new_empty(len(facts), *part.shape[1:]) for part in rows]
-        for column, part in zip(table, rows, strict=True):
-            column[torch.from_numpy(numbers)] = part
-    return Table(*table)
-
-
-class _RivalDraw:
-    """Without replacement, by the Gumbel trick, and mostly from those that look likely."""
-
-    def __init__(self, true: FactIndex, count: int, seed: int) -> None:
-        self._true, self._count = true, count
-        self._generator, self._noise = torch.Generator().manual_seed(seed), torch.empty(0)
-
-    def __call__(self, facts: np.ndarray, scores: Tensor, proposed: Evidence) -> tuple[np.ndarray, Tensor]:
-        """(facts, count) entities, and −log of each one's chance of being drawn."""
-        margins = FilteredRanks.of(facts, self._true).margins(scores)
-        chances = margins.softmax(1).nan_to_num_(0)
-        for found in proposed.findings:
-            if found.chances is not None:
-                chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
-        chances = chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(margins.isinf(), 0)
-        if len(self._noise) < len(scores):  # drawing it takes longer than all the rest, so the blocks share it
-            self._noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_(min=1e-9)
-        top = (chances / self._noise[: len(scores)]).topk(self._count + 1)
-        drawn = top.indices[:, :-1]
-        inclusion = -torch.expm1(-chances.gather(1, drawn) / top.values[:, -1:])
-        return drawn.numpy(), torch.where(top.values[:, :-1] > 0, -inclusion.log(), -torch.inf)
-
-
-def _descend(
-    blend: Blend, table: Table, taught: np.ndarray, aside: np.ndarray, steps: int, rng: np.random.Generator
-) -> Blend:
-    """The running average of the weights, at the check where the questions set aside have the lowest loss."""
-    parameters = dict(blend.named_parameters())
-    optimizer = RowOptimizer(parameters, "adam", _RATE, _BATCH)
-    ensemble, checks = ParameterEnsemble(blend, power=2), []
+def _descend(blend: Blend, table: Table, taught: np.ndarray, steps: int, seed: int) -> Blend:
+    """The running average of the weights."""
+    parameters, rng = dict(blend.named_parameters()), stream(seed, "blend", 1)
+    optimizer, ensemble = RowOptimizer(parameters, "adam", _RATE, _BATCH), ParameterEnsemble(blend, power=2)
     for step in range(steps):
-        loss = _loss(blend, table, taught[rng.integers(len(taught), size=_BATCH)])
+        loss = _losses(blend, table, taught[rng.integers(len(taught), size=_BATCH)]).sum()
         gradients = torch.autograd.grad(loss, list(parameters.values()))
         for (name, weight), gradient in zip(parameters.items(), gradients, strict=True):
             pull = _OWN_PULL if name.startswith("own_") else _SHARED_PULL
-            optimizer.step(name, gradient + pull * _BATCH / len(taught) * weight.detach(), step)
+            optimizer.step(name, gradient.add_(weight.detach(), alpha=pull * _BATCH / len(taught)), step)
         ensemble.update()
-        if (steps - 1 - step) % -(-steps // _CHECKS) == 0:
-            checks.append(ensemble.averaged().requires_grad_(False))
-    return min(checks, key=lambda averaged: float(_loss(averaged, table, aside)))
+    return ensemble.averaged().requires_grad_(False)
 
 
-def _loss(blend: Blend, table: Table, questions: np.ndarray) -> Tensor:
-    scores, log_weights = table_scores(blend, table, questions)
-    return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log().sum()
+def _losses(blend: Blend, table: Table, questions: np.ndarray) -> Tensor:
+    scores, log_weights = table.scores(blend, questions)
+    return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log()
 
 
 @torch.no_grad()
 def _estimated_mrr(blend: Blend, table: Table, questions: np.ndarray) -> float:
-    scores, log_weights = table_scores(blend, table, questions)
+    scores, log_weights = table.scores(blend, questions)
     ahead = ((scores[:, 1:] - scores[:, :1]).sign() + 1) / 2
     return float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean())

@@ -12,7 +12,7 @@ from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.mirror_images import MirrorImages
 
-Meaning = Literal["missing", "verified", "even"]
+Meaning = Literal["missing", "forecast", "verified", "even"]
 
 WEIGHTS = ("linear", "bias", "offsets", "hidden", "hidden_bias", "output")
 _NETWORKS, _HIDDEN = 3, 12
@@ -58,6 +58,8 @@ class Calibration:
         if self.meaning == "missing":
             absent = f"{100 * (self.missing or 0):.3g}% of the true facts are absent at random"
             return f"probability: the chance that a triple which is not in the data is true, if {absent}"
+        if self.meaning == "forecast":
+            return "probability: the chance that a fact happens within the step after the last known fact"
         false = "like the verified false triples" if self.meaning == "verified" else "made by swapping a head or tail"
         return f"probability: the chance that a triple is true, if drawn from equally many facts and false ones {false}"
 

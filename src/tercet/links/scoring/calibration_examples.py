@@ -117,7 +117,7 @@ class _Noise:
         drawn = []
         for numbers, scores, _ in self._scorer.blocks(heads, relations):
             scores = scores.cpu()
-            scores.numpy()[known.answers(heads[numbers], relations[numbers])] = -np.inf
+            scores.numpy()[self._scorer.knowledge.settled(heads[numbers], relations[numbers])] = -np.inf
             totals = scores.softmax(1).cumsum_(1).numpy()
             for number, row, points in zip(numbers, totals, rng.random((len(numbers), self._draws)), strict=True):
                 if row[-1] > 0:  # NaN if every entity is a known answer

@@ -7,7 +7,8 @@ candidate is one of the V are
     V · o / (M + (M + T) · o),  where o = p / (1 − p).
 
 Candidates are drawn at a known rate λ, mostly from the top answers. Telling held-out facts from those draws is then a
-logistic regression whose odds are the above over λ (noise-contrastive estimation, Gutmann and Hyvärinen 2010).
+logistic regression whose odds are the above over λ (noise-contrastive estimation, Gutmann and Hyvärinen 2010). In a
+forecast nothing is missing: the odds that a candidate happens in the step are just o.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from tercet.graph.index import forwards
+from tercet.links.evidence.timeline import RATES
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.calibration import Calibration, fit_weights
 from tercet.links.scoring.calibration_examples import Examples, Sample
@@ -36,6 +38,7 @@ _MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
 
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
 _MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
+_FORECAST_START = dict.fromkeys((*_READ, *RATES), 0.0) | {"log_share_of_new": 0.5, "log_question_rate_8": 0.5}
 _VERIFIED_START = dict.fromkeys(_MISSING_START, 0.0)
 
 
@@ -45,17 +48,19 @@ class Calibrator:
     def __init__(self, exercises: Sequence[Exercise], options: TrainOptions) -> None:
         graph, rng = exercises[0].scorer.graph, stream(options.seed, "calibration")
         self._missing, self._relations = options.missing, len(graph.relations)
-        self._samples: list[Sample] = []
+        self._forecasts, self._samples = graph.forecast is not None, list[Sample]()
         total = sum(len(exercise.triples) for exercise in exercises)
         if total < FEWEST_EXAMPLES:
             return
         affordable = options.evidence_effort * _SCORES / (_ROWS_PER_EXAMPLE * len(graph.entities))
         kept = min(1.0, max(300, min(affordable, _MOST_EXAMPLES * options.evidence_effort**0.3)) / total)
         questions_per_fact = max(kept * total, min(_FEWEST_QUESTIONS, affordable)) / total
-        used = [exercise for exercise in exercises if len(exercise.triples)]
+        used = [exercise for exercise in exercises if len(exercise.triples) or self._forecasts]
         self._images = MirrorImages.of(graph, options.missing) if used[0].draw.by == "seed" else MirrorImages.none()
         for exercise in used:
-            questions = max(1, round(questions_per_fact * len(exercise.triples)))
+            # How busy a step will be is part of the forecast, so it must not sway the draws.
+            facts = total / len(used) if self._forecasts else len(exercise.triples)
+            questions = max(1, round(questions_per_fact * facts))
             self._samples.append(Sample(exercise, self._images, kept, questions, rng))
 
     def fit(self) -> Calibration | None:
@@ -75,8 +80,18 @@ class Calibrator:
         measured, triples, held, log_rates, hidden_share = examples
         if min(held.sum(), (~held).sum()) < FEWEST_EXAMPLES:
             return None
-        missing = self._missing / (1 - self._missing)
         signs = torch.from_numpy(np.where(held, -1, 1).astype(np.float32))
+        if self._forecasts:
+            offsets = torch.from_numpy(log_rates.astype(np.float32))
+            weights = fit_weights(
+                measured,
+                triples[:, 1],
+                self._relations,
+                _FORECAST_START,
+                lambda logits: softplus(signs * (logits + offsets)).sum(),
+            )
+            return Calibration(meaning="forecast", missing=None, features=tuple(_FORECAST_START), **weights)
+        missing = self._missing / (1 - self._missing)
         ceilings = torch.from_numpy((log_rates - np.log(missing + hidden_share)).astype(np.float32))
         shifts = torch.from_numpy(np.log(missing + hidden_share).astype(np.float32))
 

@@ -1,6 +1,8 @@
 """How a scorer ranks facts that it has not learned, beside cheap baselines."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,19 @@ from torch import Tensor
 
 from tercet.errors import InputError
 from tercet.graph.arrays import run_starts, sample_rows
+from tercet.graph.forecasts import step_by_step
 from tercet.graph.graph import Facts
-from tercet.graph.index import both_directions, forwards, index_near, is_backwards
+from tercet.graph.index import base_relation, both_directions, forwards, index_near, is_backwards
+from tercet.graph.split import PARTS, Split
 from tercet.links.models import Model
-from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds, metrics
+from tercet.links.ranking import FilteredRanks, blocks, metrics
 from tercet.links.scoring.baselines import baselines
 from tercet.links.scoring.metrics import Ranks, interval, intervals, summarise
 from tercet.links.scoring.scorer import Askers, Scorer
 from tercet.links.shards import ALONE, Shards
 
 _SAMPLE_SCORES, _FEWEST_SAMPLED = 20_000_000, 200  # the baselines rank so many questions: under a second's work
+_SAMPLED_STEPS, _MOST_STEPS, _USUAL_FACTS = 30, 500, 200_000  # each step indexes the graph anew, so a larger has fewer
 
 
 class Exam:
@@ -29,7 +34,7 @@ class Exam:
     """
 
     def __init__(self, scorer: Scorer, facts: Facts, true: np.ndarray) -> None:
-        self._scorer, self._facts = scorer, both_directions(facts.triples).astype(np.int64)
+        self.scorer, self._facts = scorer, both_directions(facts.triples).astype(np.int64)
         self._facts[:, 1] = scorer.asked_as(self._facts[:, 1])
         self._askers = Askers(self._facts, None if facts.times is None else np.tile(facts.times, 2))
         self.heads, self.relations = self._facts[self._askers.firsts, :2].T
@@ -59,23 +64,24 @@ class Exam:
 
     def result(self, ranks: np.ndarray, questions: np.ndarray) -> Ranks:
         """For the answers to these questions."""
-        roles, asked = self._scorer.roles, self._question_of
-        candidates = self._scorer.known.entities
+        roles, asked = self.scorer.roles, self._question_of
+        candidates = self.scorer.known.entities
         if roles is not None:
             candidates = (roles.fits @ np.bincount(roles.kinds.of_entity, minlength=roles.fits.shape[1]))[
                 self.relations
             ]
         answers = np.bincount(asked) if self._true is None else self._true.spans(self.heads, self.relations)[1]
         facts, of_tail = np.arange(len(ranks)) % (len(ranks) // 2), is_backwards(self._facts[:, 1]) == 0
-        return Ranks(ranks, asked, facts, (candidates - answers)[asked], of_tail).where(np.isin(asked, questions))
+        rivals, relations = (candidates - answers)[asked], base_relation(self._facts[:, 1])
+        return Ranks(ranks, asked, facts, rivals, of_tail, relations).where(np.isin(asked, questions))
 
     def blocks(self, questions: np.ndarray) -> Iterator[np.ndarray]:
-        return (questions[block] for block in blocks(self.relations[questions], self._scorer.known.entities))
+        return (questions[block] for block in blocks(self.relations[questions], self.scorer.known.entities))
 
 
 def evaluate(
     scorer: Scorer,
-    true: np.ndarray,
+    split: Split,
     facts: Facts,
     last: Model | None = None,
     shards: Shards = ALONE,
@@ -83,7 +89,7 @@ def evaluate(
     sampled: bool = False,
     of_training: bool = False,
 ) -> dict[str, Any]:
-    """Metrics in both directions, filtered by the `true` triples. `last` is ranked too, if given.
+    """Metrics in both directions, filtered by the split's facts. `last` is ranked too, if given.
 
     Facts that the scorer has learned are counted and left out, unless they are `of_training`. With `sampled`, it ranks
     only the questions that the baselines do. Under `shards`, each process ranks its share of the questions.
@@ -98,10 +104,40 @@ def evaluate(
         if learned.all():
             raise InputError(f"the model has learned all {len(facts):,} of these facts, so they would measure nothing")
         facts = facts[~learned]
-    exam = Exam(scorer, facts, true)
-    sample = sample_rows(np.arange(len(exam)), max(_FEWEST_SAMPLED, _SAMPLE_SCORES // len(graph.entities)), 0)
-    asked = sample if sampled else np.arange(len(exam))
+    sample_size = max(_FEWEST_SAMPLED, _SAMPLE_SCORES // len(graph.entities))
+    exams: Iterable[tuple[Exam, float]]
+    if graph.forecast is None or facts.times is None or of_training:
+        exams = [(Exam(scorer, facts, np.concatenate([split.triples(*PARTS), graph.stated_by(graph.light)])), 1.0)]
+    else:
+        exams = _step_by_step(scorer, split, facts, _SAMPLED_STEPS if sampled else _MOST_STEPS)
+    sittings = [_sit(exam, math.ceil(share * sample_size), sampled, last, shards) for exam, share in exams]
+    if not sittings:
+        raise InputError("no known fact is earlier than these, so there is nothing to forecast them from")
+    ranked = {name: Ranks.joined([each[name] for each in sittings]) for name in sittings[0]}
 
+    ranks, on_sample = ranked.pop("model"), ranked.pop("sample")
+    result: dict[str, Any] = summarise(ranks) | {"intervals": intervals(ranks)}
+    for direction, chosen in (("tails", ranks.of_tail), ("heads", ~ranks.of_tail)):
+        if chosen.any():
+            result[direction] = summarise(ranks.where(chosen))
+    result |= {name: summarise(ranked.pop(name)) for name in ("embedding", "last_iterate") if name in ranked}
+    result |= counts | {"questions": len(np.unique(ranks.questions))} | _beside_baselines(on_sample, ranked)
+    return result | {"by_relation": _by_relation(graph.relations, ranks)}
+
+
+def _step_by_step(scorer: Scorer, split: Split, facts: Facts, most: int) -> Iterator[tuple[Exam, float]]:
+    """Each step is forecast from all earlier facts, held out or not. With it comes its share of the facts."""
+    graph = scorer.graph
+    whole = graph.with_facts(Facts.joined(graph.facts, split.valid, split.test, facts).distinct(graph.undirected))
+    for earlier, asked in step_by_step(whole, facts, min(most, max(2, most * _USUAL_FACTS // len(whole.facts)))):
+        then = replace(scorer, graph=earlier)
+        yield Exam(then, asked, then.knowledge.settled_triples()), len(asked) / len(facts)
+
+
+def _sit(exam: Exam, sample_size: int, sampled: bool, last: Model | None, shards: Shards) -> dict[str, Ranks]:
+    """The ranks of the model and its parts; then, on a sample of the questions, the model's and each baseline's."""
+    scorer, sample = exam.scorer, sample_rows(np.arange(len(exam)), sample_size, 0)
+    asked = sample if sampled else np.arange(len(exam))
     own = asked[shards.own(len(asked))]
     delivered, embedding, last_ranks = all_ranks = exam.blank(3)
     for numbers, scores, plain in scorer.blocks(exam.heads[own], exam.relations[own]):
@@ -109,23 +145,21 @@ def evaluate(
         if plain is not scores:
             exam.rank(own[numbers], plain, embedding)
         if last is not None:
-            relations = exam.relations[own[numbers]]
-            scores = keep_to_kinds(last.scores(exam.heads[own[numbers]], relations), scorer.roles, relations)
-            exam.rank(own[numbers], scores, last_ranks)
+            questions = exam.heads[own[numbers]], exam.relations[own[numbers]]
+            exam.rank(own[numbers], scorer.knowledge.restrict(last.scores(*questions), *questions), last_ranks)
     all_ranks[:] = shards.sum_(torch.from_numpy(all_ranks).to(scorer.model.entities.device)).cpu().numpy()
 
-    ranks = exam.result(delivered, asked)
-    result: dict[str, Any] = summarise(ranks) | {"intervals": intervals(ranks)}
-    for direction, chosen in (("tails", ranks.of_tail), ("heads", ~ranks.of_tail)):
-        if chosen.any():
-            result[direction] = summarise(ranks.where(chosen))
-    result["embedding"] = summarise(ranks if scorer.blend is None else exam.result(embedding, asked))
+    ranked = {"model": exam.result(delivered, asked), "sample": exam.result(delivered, sample)}
+    ranked["embedding"] = ranked["model"] if scorer.blend is None else exam.result(embedding, asked)
     if last is not None:
-        result["last_iterate"] = summarise(exam.result(last_ranks, asked))
-    result |= (
-        counts | {"questions": len(asked)} | _beside_baselines(scorer, exam, sample, exam.result(delivered, sample))
-    )
-    return result | {"by_relation": _by_relation(graph.relations, facts.triples[ranks.facts, 1], ranks)}
+        ranked["last_iterate"] = exam.result(last_ranks, asked)
+    for name, baseline in baselines(scorer).items():
+        (ranks,) = exam.blank(1)
+        for numbers in exam.blocks(sample):
+            questions = exam.heads[numbers], exam.relations[numbers]
+            exam.rank(numbers, scorer.knowledge.restrict(torch.from_numpy(baseline(*questions)), *questions), ranks)
+        ranked[name] = exam.result(ranks, sample)
+    return ranked
 
 
 def measures_anything(scorer: Scorer, facts: Facts) -> bool:
@@ -140,16 +174,7 @@ def _learned(scorer: Scorer, facts: Facts) -> np.ndarray:
     return known & (facts.times <= times.max())  # the same fact at a later time is another event
 
 
-def _beside_baselines(scorer: Scorer, exam: Exam, sample: np.ndarray, model: Ranks) -> dict[str, Any]:
-    ranked = {}
-    for name, baseline in baselines(scorer).items():
-        (ranks,) = exam.blank(1)
-        for questions in exam.blocks(sample):
-            relations = exam.relations[questions]
-            scores = torch.from_numpy(baseline(exam.heads[questions], relations))
-            exam.rank(questions, keep_to_kinds(scores, scorer.roles, relations), ranks)
-        ranked[name] = exam.result(ranks, sample)
-
+def _beside_baselines(model: Ranks, ranked: dict[str, Ranks]) -> dict[str, Any]:
     best = max(ranked, key=lambda name: np.mean(1 / ranked[name].ranks))
     leads = 1 / model.ranks - 1 / ranked[best].ranks
     low, high = interval(leads, model)
@@ -158,7 +183,7 @@ def _beside_baselines(scorer: Scorer, exam: Exam, sample: np.ndarray, model: Ran
     return {
         "baselines": {name: summarise(ranks) | {"intervals": intervals(ranks)} for name, ranks in ranked.items()},
         "comparison": {
-            "questions": len(sample),
+            "questions": len(np.unique(model.questions)),
             "model": summarise(model) | {"intervals": intervals(model)},
             "best_baseline": best,
             "lead": float(leads.mean()),
@@ -169,7 +194,8 @@ def _beside_baselines(scorer: Scorer, exam: Exam, sample: np.ndarray, model: Ran
     }
 
 
-def _by_relation(names: list[str], relations: np.ndarray, ranks: Ranks) -> list[dict[str, Any]]:
+def _by_relation(names: list[str], ranks: Ranks) -> list[dict[str, Any]]:
+    relations = ranks.relations
     order = np.argsort(relations, kind="stable")
     rows = [
         {"relation": names[relations[group[0]]], "triples": len(np.unique(ranks.facts[group]))}

@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tercet.graph.arrays import occur_in
+from tercet.graph.forecasts import step_by_step
 from tercet.graph.graph import Facts, Graph
-from tercet.graph.holdouts import draw_folds, with_mirrors_lent
-from tercet.graph.split import Holdout, TrainingSplit
-from tercet.links.models import Model
+from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, with_mirrors_lent
+from tercet.graph.split import Holdout, Split, TrainingSplit
+from tercet.links.models import Model, with_weights
 from tercet.links.scoring.scorer import Scorer
+from tercet.seeds import stream
 
 FEWEST_FACTS = 100
 """With fewer validation facts than this, a small graph also exercises on folds of its training facts."""
 _SMALL_GRAPH = 10_000  # facts: up to here, a fold's training takes a second or two
 _FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 4, 400
+_NEWCOMER_SHARE, _MOST_NEWCOMERS, _FACTS_PER_NEWCOMER = 0.1, 500, 8
+_LATEST_SHARE = 0.4  # of a dated graph's training facts: its one fold
+_FEWEST_STEPS, _MOST_STEPS, _INDEXED_FACTS = 2, 30, 3_000_000  # each step indexes the graph anew
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Exercise:
     draw: Holdout
     """Of the data's facts, the share that `triples` stand for, and the share that is hidden beside `true`."""
     weight: int = 1
+    askers: np.ndarray | None = None
+    """If not all, the entities whose questions are asked."""
+
+    def asks(self, facts: np.ndarray) -> np.ndarray:
+        """A mask over directed facts."""
+        return np.ones(len(facts), bool) if self.askers is None else np.isin(facts[:, 0], self.askers)
 
     def with_mirrors_lent(self) -> Exercise:
         lent = with_mirrors_lent(TrainingSplit(self.scorer.graph, Facts(self.triples), self.draw))
@@ -45,11 +56,58 @@ def validation_exercise(scorer: Scorer, split: TrainingSplit) -> Exercise:
     return Exercise(scorer, triples[~occur_in(triples, graph.triples)], graph.stated_by(split.valid), draw)
 
 
-def with_folds(validation: Exercise, seed: int, train: Callable[[int, Graph], Model]) -> list[Exercise]:
-    """The validation exercise, and folds where it is too small. `train` makes a model of a fold's other facts."""
-    scorer, graph = validation.scorer, validation.scorer.graph
-    if len(validation.triples) >= FEWEST_FACTS or len(graph.facts) > _SMALL_GRAPH:
-        return [validation]
+def newcomer_exercises(scorer: Scorer, split: TrainingSplit, seed: int) -> list[Exercise]:
+    """Where some entities have attributes but no facts: one in which others lose their facts and rows, and ask."""
+    graph, degrees, rng = split.graph, scorer.known.degrees, stream(seed, "newcomers")
+    described = scorer.knowledge.described
+    newcomers, others = np.flatnonzero(described & (degrees == 0)), np.flatnonzero(described & (degrees > 0))
+    if not len(newcomers) or not len(others):
+        return []
+    askers = rng.permutation(others)[: min(_MOST_NEWCOMERS, math.ceil(_NEWCOMER_SHARE * len(others)))]
+    is_hidden = np.isin(graph.facts.triples[:, ::2], askers)
+    hidden, rest = graph.facts[is_hidden.any(1)], graph.with_facts(graph.facts[~is_hidden.any(1)])
+    triples = rng.permutation(Facts(graph.facts.triples[is_hidden.sum(1) == 1]).distinct(graph.undirected).triples)
+    if not len(rest.facts) or not len(triples):
+        return []
+    # A hub would crowd out the others, and newcomers are seldom hubs.
+    own = np.where(np.isin(triples[:, 0], askers), triples[:, 0], triples[:, 2])
+    triples = triples[rng.random(len(triples)) * degrees[own] < _FACTS_PER_NEWCOMER]
+    weights = scorer.model.state_dict()
+    rows = weights["entities"].clone()
+    rows[askers] = rows[rng.choice(newcomers, len(askers))]
+    model = with_weights(type(scorer.model).__name__.lower(), weights | {"entities": rows})
+    true = np.concatenate([graph.stated_by(hidden), graph.stated_by(split.valid)])
+    return [Exercise(replace(scorer, graph=rest, model=model), triples, true, Holdout("seed", (), 0.0), askers=askers)]
+
+
+def validation_exercises(scorer: Scorer, split: TrainingSplit) -> list[Exercise]:
+    """One or, for forecasts, one for each step, whose scorer knows the validation facts before it too."""
+    graph = split.graph
+    if graph.forecast is None or not len(split.valid):
+        return [validation_exercise(scorer, split)]
+    whole, exercises = graph.with_facts(Facts.joined(graph.facts, split.valid)), []
+    most = min(_MOST_STEPS, max(_FEWEST_STEPS, _INDEXED_FACTS // len(graph.facts)))
+    for earlier, facts in step_by_step(whole, split.valid, most, quiet_too=True):
+        then, triples = replace(scorer, graph=earlier), facts.triples
+        is_open = (then.known.degrees[triples[:, ::2]] > 0).all(1) & ~occur_in(
+            triples, then.knowledge.settled_triples()
+        )
+        exercises.append(Exercise(then, triples[is_open], graph.stated_by(facts), Holdout("time", ("valid",), 1.0)))
+    return exercises or [validation_exercise(scorer, TrainingSplit(graph))]
+
+
+def with_folds(scorer: Scorer, split: TrainingSplit, seed: int, train: Callable[[int, Graph], Model]) -> list[Exercise]:
+    """The validation exercises, and folds where they are too small. `train` makes a model of a fold's other facts."""
+    exercises, graph = validation_exercises(scorer, split), split.graph
+    if sum(len(each.triples) for each in exercises) >= FEWEST_FACTS or len(graph.facts) > _SMALL_GRAPH:
+        return exercises
+    if graph.forecast is not None:
+        rule = HoldoutRule(share=_LATEST_SHARE, limit=_FOLD_FACTS, seed=seed, step=graph.forecast.step)
+        fold = hold_out(Split(graph, test=graph.facts), rule).for_training()  # with test facts, it draws just one part
+        if len(fold.valid) < FEWEST_FACTS / 2:
+            return exercises
+        return exercises + validation_exercises(replace(scorer, model=train(1, fold.graph)), fold)
+    (validation,) = exercises
     count = min(_MOST_FOLDS, math.ceil(_FOLD_FACTS / (_FOLD_SHARE * len(graph.facts))))
     masks, shares = draw_folds(graph, _FOLD_SHARE, count, seed)
     if (total := sum(int(mask.sum()) for mask in masks)) + len(validation.triples) < FEWEST_FACTS:

@@ -20,6 +20,16 @@ class Ranks(NamedTuple):
     """The number that an answer shares with the same fact asked the other way."""
     rivals: np.ndarray
     of_tail: np.ndarray
+    relations: np.ndarray
+
+    @staticmethod
+    def joined(parts: list[Ranks]) -> Ranks:
+        """Each part keeps its own questions and facts."""
+        numbered = [
+            part._replace(questions=part.questions * len(parts) + at, facts=part.facts * len(parts) + at)
+            for at, part in enumerate(parts)
+        ]
+        return Ranks(*map(np.concatenate, zip(*numbered, strict=True)))
 
     def where(self, chosen: np.ndarray) -> Ranks:
         return Ranks(*(values[chosen] for values in self))

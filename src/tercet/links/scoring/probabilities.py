@@ -23,8 +23,7 @@ def probabilities(
     if calibration.meaning == "missing":
         heads, relations, _ = both_directions(triples).T
         chances[~scorer.sorts.suit(heads, relations).reshape(2, -1).all(0)] *= _WRONG_SORT
-    if scorer.roles is not None:
-        chances[~scorer.roles.admit(triples)] = 0
+    chances[~scorer.knowledge.admit(triples)] = 0
     if calibration.meaning != "even":
         chances[strangers(scorer, triples).any(1)] = np.nan
     return chances

@@ -3,6 +3,7 @@
 Each source proposes candidates, the blend scores their union, and every other entity gets its linear part alone.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, base_relation, directed_id
 from tercet.graph.roles import Roles
 from tercet.graph.sorts import Sorts
-from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence, EmbeddingScores
-from tercet.links.evidence.source import Cells, Features, Findings, Questions, Source
+from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
+from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions
+from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.source import Cells, Features, Findings, Source
 from tercet.links.models import Model
-from tercet.links.ranking import blocks, keep_to_kinds, relation_runs
+from tercet.links.ranking import blocks, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 
 _CELLS_AT_ONCE = 1 << 14  # the network's hidden layer for these stays in the CPU's cache
@@ -39,12 +42,14 @@ class Block(NamedTuple):
 class Evidence(NamedTuple):
     """What the sources other than the embedding say of a block of questions, and of the union of their candidates."""
 
-    questions: Questions
+    inquiry: Inquiry
     findings: list[Findings]
     cells: Cells
     features: Features
     chances: np.ndarray
     """The best that a source gives each cell, or 0 where none vouches for it."""
+    vouchers: np.ndarray
+    """Bit i says whether source i vouches for the cell."""
 
 
 class Scored(NamedTuple):
@@ -53,7 +58,6 @@ class Scored(NamedTuple):
     cells: Cells
     of_cells: np.ndarray
     of_columns: Tensor
-    embedding: EmbeddingScores
     features: Features
 
 
@@ -67,12 +71,21 @@ class Scorer:
     blend: Blend | None = None
 
     @cached_property
-    def known(self) -> FactIndex:
-        return FactIndex.of(self.graph)
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self.graph)
 
-    @cached_property
+    @property
+    def known(self) -> FactIndex:
+        return self.knowledge.known
+
+    @property
     def roles(self) -> Roles | None:
-        return Roles.of(self.graph)
+        return self.knowledge.roles
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a source works out a value for every entity, so that scoring a sample of them saves nothing."""
+        return self.blend is not None and any(source.dense for source in self.sources)
 
     @cached_property
     def sorts(self) -> Sorts:
@@ -96,72 +109,76 @@ class Scorer:
     def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
         """All questions, in blocks of bounded size that are sorted by relation."""
         heads, relations = heads.astype(np.int64), self.asked_as(relations)
-        planned = blocks(relations, len(self.model.entities))
+        planned = self.plan(relations)
         if self.blend is None:
             for numbers in planned:
                 scores = self.model.scores(heads[numbers], relations[numbers])
-                keep_to_kinds(scores, self.roles, relations[numbers])
-                yield Block(numbers, scores, scores)
+                yield Block(numbers, self.knowledge.restrict(scores, heads[numbers], relations[numbers]), scores)
             return
-        embedding = EmbeddingEvidence(self.model)
         gathered = self.gather([Questions(heads[numbers], relations[numbers]) for numbers in planned])
         for numbers, evidence in zip(planned, gathered, strict=True):
-            scored = self.score(evidence, embedding)
+            scored, inquiry = self.score(evidence), evidence.inquiry
             scored.of_columns.numpy().ravel()[scored.cells.ids] = scored.of_cells
             yield Block(
-                numbers, scored.of_columns, keep_to_kinds(scored.embedding.dense, self.roles, relations[numbers])
+                numbers, scored.of_columns, self.knowledge.restrict(inquiry.embedding_scores, *inquiry.questions)
             )
 
-    def gather(self, questions: list[Questions], also: list[np.ndarray] | None = None) -> Iterator[Evidence]:
-        """For each block, with the cells in `also` among its candidates.
+    def plan(self, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
+        """The questions' numbers, block by block."""
+        return blocks(relations, width or self.known.entities, small=self.is_dense)
+
+    def gather(
+        self, questions: list[Questions], also: list[np.ndarray] | None = None, columns: np.ndarray | None = None
+    ) -> Iterator[Evidence]:
+        """For each block, with the cells in `also` among its candidates. `columns` are the entities scored densely.
 
         NumPy works on one core, so a few blocks are taken side by side.
         """
+        rows = EntityRows(self.model, columns)
         jobs = list(zip(questions, also or [np.empty(0, np.int64)] * len(questions), strict=True))
         threads = min(torch.get_num_threads(), _MOST_THREADS, len(jobs))
         if threads <= 1:
-            yield from (self._gather(*job) for job in jobs)
+            yield from (self._gather(rows, *job) for job in jobs)
             return
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(jobs), 2 * threads):
-                yield from list(pool.map(lambda job: self._gather(*job), jobs[start : start + 2 * threads]))
+                done = deque(pool.map(lambda job: self._gather(rows, *job), jobs[start : start + 2 * threads]))
+                while done:
+                    yield done.popleft()
 
-    def evidence_at(self, questions: Questions, findings: list[Findings], ids: np.ndarray) -> Evidence:
+    def evidence_at(self, inquiry: Inquiry, findings: list[Findings], ids: np.ndarray) -> Evidence:
         """The features of any cells, which must be grouped by question."""
         rows, entities = np.divmod(ids, self.known.entities)
-        cells = Cells(ids, rows, entities, known=is_among(ids, self._answer_cells(questions)))
+        cells = Cells(ids, rows, entities, known=is_among(ids, inquiry.settled_cells))
         features: Features = {}
-        chances = np.zeros(len(ids), np.float32)
-        for found in findings:
+        chances, vouchers = np.zeros(len(ids), np.float32), np.zeros(len(ids), np.int16)
+        for number, found in enumerate(findings):
             features |= found.features(cells)
             if found.chances is not None:
-                np.maximum(chances, np.append(found.chances, np.float32(0))[find(found.cells, ids)], out=chances)
-        return Evidence(questions, findings, cells, features, chances)
+                places = find(found.cells, ids)
+                np.maximum(chances, np.append(found.chances, np.float32(0))[places], out=chances)
+                vouchers[places >= 0] |= 1 << number
+        return Evidence(inquiry, findings, cells, features, chances, vouchers)
 
     @torch.no_grad()
-    def score(self, evidence: Evidence, source: EmbeddingEvidence) -> Scored:
-        cells, relations = evidence.cells, evidence.questions.relations
-        columns = slice(None) if source.columns is None else source.columns
-        embedding = source.examine(self.known, evidence.questions)
-        features = evidence.features | embedding.features(cells)
+    def score(self, evidence: Evidence) -> Scored:
+        inquiry, cells = evidence.inquiry, evidence.cells
+        (heads, relations), columns = inquiry.questions, inquiry.rows.columns
+        features = evidence.features | EmbeddingEvidence().examine(inquiry).features(cells)
         if self.blend is None:
-            of_cells, of_columns = features[SCORE].copy(), embedding.dense.clone()
+            of_cells, of_columns = features[SCORE].copy(), inquiry.embedding_scores.clone()
         else:
             of_cells = _blended(self.blend, self.blend.inputs(features, evidence.chances > 0), cells, relations)
-            of_columns = _background(self.blend, evidence, embedding.dense, columns)
-        if self.roles is not None:
-            of_cells[~self.roles.allow(relations[cells.questions], cells.entities)] = -np.inf
-        return Scored(cells, of_cells, keep_to_kinds(of_columns, self.roles, relations, columns), embedding, features)
+            of_columns = _background(self.blend, evidence)
+        of_cells[~self.knowledge.allow(heads[cells.questions], relations[cells.questions], cells.entities)] = -np.inf
+        return Scored(cells, of_cells, self.knowledge.restrict(of_columns, heads, relations, columns), features)
 
-    def _gather(self, questions: Questions, also: np.ndarray) -> Evidence:
-        findings = [] if self.blend is None else [source.examine(self.known, questions) for source in self.sources]
-        ids = np.concatenate([also, self._answer_cells(questions), *(found.cells for found in findings)])
+    def _gather(self, rows: EntityRows, questions: Questions, also: np.ndarray) -> Evidence:
+        inquiry = Inquiry(self.knowledge, questions, rows)
+        findings = [] if self.blend is None else [source.examine(inquiry) for source in self.sources]
+        ids = np.concatenate([also, inquiry.settled_cells, *(found.cells for found in findings)])
         ids.sort(kind="stable")  # which merges sorted runs
-        return self.evidence_at(questions, findings, ids[run_starts(ids)])
-
-    def _answer_cells(self, questions: Questions) -> np.ndarray:
-        asked, tails = self.known.answers(*questions)
-        return asked * self.known.entities + tails
+        return self.evidence_at(inquiry, findings, ids[run_starts(ids)])
 
 
 class Askers:
@@ -200,13 +217,14 @@ def _blended(blend: Blend, inputs: Inputs, cells: Cells, relations: np.ndarray) 
     return scores
 
 
-def _background(blend: Blend, evidence: Evidence, embedding: Tensor, columns: np.ndarray | slice) -> Tensor:
+def _background(blend: Blend, evidence: Evidence) -> Tensor:
+    embedding, columns = evidence.inquiry.embedding_scores, evidence.inquiry.rows.columns
     scores = torch.empty_like(embedding)
-    for relation, rows in relation_runs(evidence.questions.relations):
+    for relation, rows in relation_runs(evidence.inquiry.questions.relations):
         weights = dict(zip(blend.linear_features, blend.weights(relation).numpy(), strict=True))
         prior = np.zeros(embedding.shape[1], np.float32)
         for found in evidence.findings:
-            for name, values in found.background(relation, columns).items():
+            for name, values in found.background(relation, slice(None) if columns is None else columns).items():
                 prior += weights[name] * values
         torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights[SCORE]), out=scores[rows])
     return scores

@@ -8,9 +8,11 @@ import torch
 
 from tercet.graph.arrays import find
 from tercet.graph.index import FactIndex, both_directions, reverse
-from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
-from tercet.links.evidence.source import Features, Questions
-from tercet.links.ranking import blocks, relation_runs
+from tercet.links.evidence.embedding_evidence import SCORE
+from tercet.links.evidence.inquiry import Questions
+from tercet.links.evidence.source import Features
+from tercet.links.evidence.timeline import Timeline
+from tercet.links.ranking import relation_runs
 from tercet.links.scoring.scorer import Askers, Evidence, Scorer
 
 FEATURES = (
@@ -63,10 +65,10 @@ class Columns(NamedTuple):
 class Shares:
     """The softmax of each question of a block. With `columns`, the entities that no source proposes are estimated."""
 
-    def __init__(self, scorer: Scorer, evidence: Evidence, source: EmbeddingEvidence, columns: Columns | None) -> None:
-        self._known, self.questions, self._columns = scorer.known, evidence.questions, columns
-        scored = scorer.score(evidence, source)
-        cells, self._others, self._embedding = scored.cells, scored.of_columns, scored.embedding.dense
+    def __init__(self, scorer: Scorer, evidence: Evidence, columns: Columns | None) -> None:
+        self._known, self.questions, self._columns = scorer.known, evidence.inquiry.questions, columns
+        scored = scorer.score(evidence)
+        cells, self._others, self._embedding = scored.cells, scored.of_columns, evidence.inquiry.embedding_scores
         self._ids, scores = cells.ids, scored.of_cells.clip(min=_LOWEST)
         self.cells = Answers(
             cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known
@@ -157,19 +159,19 @@ def share_blocks(
     `width` bounds the entities that are scored densely. `also` has answers that are to be among the candidates.
     """
     heads, relations, entities = heads.astype(np.int64), scorer.asked_as(relations), scorer.known.entities
-    order = np.argsort(relations, kind="stable")
+    order, width = np.argsort(relations, kind="stable"), None if scorer.is_dense else width
     groups = (
         [slice(None)] if width is None or entities <= width else [run for _, run in relation_runs(relations[order])]
     )
     for group in groups:
         numbers = order[group]
         columns = None if width is None or not len(numbers) else Columns.of(scorer.known, relations[numbers[0]], width)
-        source = EmbeddingEvidence(scorer.model, None if columns is None else columns.entities)
-        planned = [numbers[block] for block in blocks(relations[numbers], len(source.table))]
+        sampled = None if columns is None else columns.entities
+        planned = [numbers[block] for block in scorer.plan(relations[numbers], None if columns is None else width)]
         wanted = None if also is None else [also.cells(block, entities) for block in planned]
-        gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned], wanted)
+        gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned], wanted, sampled)
         for block, evidence in zip(planned, gathered, strict=True):
-            yield block, Shares(scorer, evidence, source, columns)
+            yield block, Shares(scorer, evidence, columns)
 
 
 def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Features:
@@ -182,4 +184,6 @@ def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Fe
         numbers, rows = askers.of(questions)
         for name, values in shares.features(shares.at(rows, facts[numbers, 2])).items():
             measured[name][numbers] = values
+    if scorer.graph.forecast is not None:
+        measured |= scorer.knowledge.derived(Timeline).log_rates(facts[:, 0], facts[:, 1])
     return {name: values.reshape(2, len(triples)) for name, values in measured.items()}

@@ -1,0 +1,82 @@
+"""What the blend is fitted on: each held-out answer beside a weighted sample of its rivals."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.graph.index import FactIndex, index_near
+from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
+from tercet.links.evidence.inquiry import Questions, largest
+from tercet.links.ranking import FilteredRanks
+from tercet.links.scoring.blend import Blend, Inputs
+from tercet.links.scoring.scorer import Evidence, Scorer
+
+_VOUCHED_MASS = _EVEN_MASS = 0.3  # of the draw of rivals, beside a mass of 1 by the embedding's softmax
+
+
+class Table(NamedTuple):
+    """Questions by (answer, sampled rivals). Each rival's `log_weights` makes it stand for those not drawn."""
+
+    relations: Tensor
+    linear: Tensor
+    network: Tensor
+    vouchers: Tensor
+    log_weights: Tensor
+
+    def scores(self, blend: Blend, questions: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The scores of these questions' answers and rivals, and their log weights."""
+        rows = Table(*(part.index_select(0, torch.from_numpy(questions)) for part in self))
+        return blend(Inputs(rows.linear, rows.network, rows.vouchers > 0), rows.relations), rows.log_weights
+
+
+def tabulate(scorer: Scorer, facts: np.ndarray, true: np.ndarray, rivals: int, seed: int) -> Table:
+    """A row for each directed fact. The `true` triples are no rivals."""
+    assert scorer.blend is not None
+    graph, entities = scorer.graph, len(scorer.graph.entities)
+    facts = facts.astype(np.int64)
+    facts[:, 1] = scorer.asked_as(facts[:, 1])
+    no_rivals = index_near(graph, facts[:, 0], scorer.knowledge.settled_triples(), true)
+    draw = _RivalDraw(no_rivals, min(rivals, entities - 1), seed)
+    planned, table = scorer.plan(facts[:, 1]), list[Tensor]()
+    gathered = scorer.gather([Questions(facts[numbers, 0], facts[numbers, 1]) for numbers in planned])
+    for numbers, proposed in zip(planned, gathered, strict=True):
+        embedding, scores = EmbeddingEvidence().examine(proposed.inquiry), proposed.inquiry.embedding_scores
+        scores = scorer.knowledge.restrict(scores.clone(), *proposed.inquiry.questions)
+        drawn, log_weights = draw(facts[numbers], scores, proposed)
+        columns = np.column_stack([facts[numbers, 2], drawn])
+        cells = (np.arange(len(numbers))[:, None] * entities + columns).ravel()
+        evidence = scorer.evidence_at(proposed.inquiry, [*proposed.findings, embedding], cells)
+        inputs = (
+            values.unflatten(0, columns.shape) for values in scorer.blend.inputs(evidence.features, evidence.vouchers)
+        )
+        rows = torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))
+        # Filled in place: pieces kept between the blocks' large arrays would fragment the heap.
+        table = table or [part.new_empty(len(facts), *part.shape[1:]) for part in rows]
+        for column, part in zip(table, rows, strict=True):
+            column[torch.from_numpy(numbers)] = part
+    return Table(*table)
+
+
+class _RivalDraw:
+    """Without replacement, by the Gumbel trick, and mostly from those that look likely."""
+
+    def __init__(self, true: FactIndex, count: int, seed: int) -> None:
+        self._true, self._count = true, count
+        self._generator, self._noise = torch.Generator().manual_seed(seed), torch.empty(0)
+
+    def __call__(self, facts: np.ndarray, scores: Tensor, proposed: Evidence) -> tuple[np.ndarray, Tensor]:
+        """(facts, count) entities, and −log of each one's chance of being drawn."""
+        margins = FilteredRanks.of(facts, self._true).margins(scores)
+        chances = margins.softmax(1).nan_to_num_(0)
+        for found in proposed.findings:
+            if found.chances is not None:
+                chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
+        chances = chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(margins.isinf(), 0)
+        if len(self._noise) < len(scores):  # drawing it takes longer than all the rest, so the blocks share it
+            self._noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_(min=1e-9)
+        priorities, drawn = largest(chances / self._noise[: len(scores)], self._count + 1)
+        drawn = drawn[:, :-1]
+        inclusion = -torch.expm1(-chances.gather(1, drawn) / priorities[:, -1:])
+        return drawn.numpy(), torch.where(priorities[:, :-1] > 0, -inclusion.log(), -torch.inf)
