@@ -12,7 +12,7 @@ from tercet.messages import cell_text, is_number, note, printable
 if TYPE_CHECKING:
     import pandas as pd
 
-Format = Literal["table", "json", "csv", "nt"]
+Format = Literal["table", "json", "csv", "nt", "ttl", "trig"]
 
 
 def output_format(format: Format, json: bool, out: Path | None) -> Format:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tercet.graph.arrays import distinct_rows, event_keys, first_occurrences, is_among, no_triples, triple_keys
 from tercet.graph.attributes import Attribute
+from tercet.graph.rdf import USUAL_PREFIXES, Rdf
 
 Clock = Literal["date", "step"]
 
@@ -112,6 +113,8 @@ class Graph:
     """An entity's or relation's name -> its display label."""
     types: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """A type's name -> the names of its entities. Unlike kinds, types overlap, and limit answers only on request."""
+    rdf: Rdf | None = field(default=None, repr=False)
+    """None unless the graph was read from RDF."""
     reading: dict[str, Any] = field(default_factory=dict, repr=False)
     """What was read and skipped, as JSON values: `files` has one account per file, `notes` a list of remarks."""
 
@@ -119,6 +122,10 @@ class Graph:
     def triples(self) -> np.ndarray:
         """All that the graph holds true."""
         return self.stated_by(self.facts)
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        return USUAL_PREFIXES | ({} if self.rdf is None else self.rdf.prefixes)
 
     def stated_by(self, facts: Facts) -> np.ndarray:
         """The distinct triples that some facts over this graph's names state. An undirected edge states two."""

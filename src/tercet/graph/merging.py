@@ -12,8 +12,8 @@ from tercet.graph.names import Names
 
 def extended(graph: Graph, additions: Graph) -> tuple[Graph, Facts]:
     """The graph with the additions' names and descriptions after its own, and their facts in its ids."""
-    entities, entity_ids = _merged(Names(graph.entities, graph.labels, "entity"), additions.entities)
-    relations, relation_ids = _merged(Names(graph.relations, graph.labels, "relation"), additions.relations)
+    entities, entity_ids = _merged(Names.within(graph, graph.entities, "entity"), additions.entities)
+    relations, relation_ids = _merged(Names.within(graph, graph.relations, "relation"), additions.relations)
     heads, links, tails = additions.facts.triples.T
     facts = replace(
         additions.facts, triples=np.stack([entity_ids[heads], relation_ids[links], entity_ids[tails]], axis=1)
@@ -37,6 +37,7 @@ def extended(graph: Graph, additions: Graph) -> tuple[Graph, Facts]:
         attributes=attributes,
         labels=graph.labels | additions.labels,
         types=types,
+        rdf=graph.rdf.joined(additions.rdf) if graph.rdf and additions.rdf else graph.rdf or additions.rdf,
     )
     return grown, facts
 

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from tercet.errors import InputError
+from tercet.graph.graph import Graph
+from tercet.graph.rdf import RDF_TYPE, expanded, prefixed
 
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 NAME_PREFIX = "urn:tercet:"  # makes an IRI of a name that is not one
@@ -25,16 +27,28 @@ class Names:
         self.names = names
         self.labels = labels or {}
         self.kind = kind
+        self._prefixes: Mapping[str, str] = {}
+        self._hidden_labels: Mapping[str, str] = {}
+
+    @staticmethod
+    def within(graph: Graph, names: list[str], kind: str) -> Names:
+        """Names that can be spelled with the graph's labels and prefixes."""
+        found = Names(names, graph.labels, kind)
+        found._prefixes = graph.prefixes
+        if graph.rdf is not None:
+            found._hidden_labels = graph.rdf.hidden_labels
+        return found
 
     def __len__(self) -> int:
         return len(self.names)
 
     def label(self, id: int) -> str:
-        """The display label, or the name if there is none."""
-        return self.labels.get(self.names[id], self.names[id])
+        """The display label, or else the name, shortened by a prefix."""
+        name = self.names[id]
+        return self.labels[name] if name in self.labels else prefixed(name, self._prefixes)
 
     def find(self, name: str) -> int | None:
-        """The id for an exact name, else for a label, or the last part of an IRI, that only one name has."""
+        """The id for an exact or prefixed name, else for a label, or the end of an IRI, that only one name has."""
         found = self.matches(name)
         return found[0] if len(found) == 1 else None
 
@@ -64,10 +78,11 @@ class Names:
         from rapidfuzz import fuzz, process
 
         spellings = [*self.names, *self._by_label]
+        name = expanded(name, self._prefixes)
         typed = name[:_LONGEST_COMPARED].casefold()
         # Someone who types `mira` for http://example.org/mira is compared with the ends of the names.
         whole = re.search("[/#:]", typed) is not None
-        folded = [(text if whole else _last_part(text)).casefold() for text in spellings]
+        folded = [(text if whole else last_part(text)).casefold() for text in spellings]
         found = process.extract(typed, folded, scorer=fuzz.ratio, limit=_SUGGESTIONS, score_cutoff=_LEAST_SIMILARITY)
         best = [at for _, score, at in found if score >= found[0][1] - 15]
         if not best and len(typed) > 2:
@@ -81,7 +96,11 @@ class Names:
                 return [self._by_name[spelling]]
             if spelling in self._by_label:
                 return self._by_label[spelling]
-        return self._by_ending.get(str(name).strip(), [])
+        name = str(name).strip()
+        in_full = RDF_TYPE if name == "a" and self.kind == "relation" else expanded(name, self._prefixes)
+        if in_full != name and in_full in self._by_name:
+            return [self._by_name[in_full]]
+        return self._by_ending.get(name, [])
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
@@ -90,7 +109,7 @@ class Names:
     @cached_property
     def _by_label(self) -> dict[str, list[int]]:
         ids: dict[str, list[int]] = {}
-        for name, label in self.labels.items():
+        for name, label in {**self._hidden_labels, **self.labels}.items():
             if name in self._by_name:
                 ids.setdefault(label, []).append(self._by_name[name])
         return ids
@@ -118,5 +137,5 @@ def _spellings(name: str) -> Iterable[str]:
         yield unquote(name.removeprefix(NAME_PREFIX))
 
 
-def _last_part(name: str) -> str:
+def last_part(name: str) -> str:
     return name.rpartition("/")[2].rpartition("#")[2].rpartition(":")[2] or name

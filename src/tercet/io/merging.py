@@ -15,9 +15,11 @@ from tercet.errors import InputError
 from tercet.graph.graph import Facts, Graph, Kinds
 from tercet.graph.split import Split
 from tercet.io.entities.descriptions import Describer
+from tercet.io.entities.languages import is_spoken
 from tercet.io.facts.numbering import Part, numbered
 from tercet.io.facts.precedent import Precedent
 from tercet.io.facts.prefixes import kind_positions
+from tercet.io.facts.rdf import joined_documents
 from tercet.io.facts.statements import Purpose, read_statements, undated_note
 from tercet.io.labels import read_labels
 from tercet.io.options import NONE, FileOptions, ReadOptions
@@ -87,7 +89,7 @@ def merge(
 
     by_split: dict[str, list[Facts]] = {"train": [], "valid": [], "test": []}
     accounts = []
-    for (split, (graph, _, _)), entity, relation in zip(parts, entity_ids, relation_ids, strict=True):
+    for (split, (graph, *_)), entity, relation in zip(parts, entity_ids, relation_ids, strict=True):
         facts = graph.facts
         if len(parts) > 1 or twins:
             heads, middles, tails = facts.triples.T
@@ -162,6 +164,9 @@ def _kinds(entities: list[str], parts: list[Part], like: Graph | None) -> Kinds 
 
 def described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOptions) -> Graph:
     """The graph with the labels, types and attributes that --labels and the sources themselves give."""
+    documents = [part.document for _, part in parts if part.document is not None]
+    if not documents:
+        options.refuse("language", because="only the labels of RDF files have languages")
     if options.labels is None and not any(part.descriptions for _, part in parts):
         return graph
     describer, account = Describer(graph), dict[str, Any]()
@@ -172,5 +177,11 @@ def described(graph: Graph, parts: Sequence[tuple[str, Part]], options: ReadOpti
         for description in part.descriptions:
             # A type in a held-out file is a fact to predict, so such a file gives labels only.
             describer.add(description if split == "train" else replace(description, type=None, attributes=[]))
+    rdf = None
+    if documents:
+        rdf, labels = joined_documents(documents, options.language)
+        describer.add(labels)
     graph = describer.graph()
-    return replace(graph, reading=graph.reading | account)
+    if options.language and not any(is_spoken(options.language, each.labels) for each in documents):
+        account["notes"] = [*graph.reading["notes"], f"no label is in the language {options.language}"]
+    return replace(graph, rdf=rdf, reading=graph.reading | account)

@@ -1,5 +1,6 @@
 """The options that say how to read a file of facts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -60,8 +61,14 @@ class FileOptions(TableOptions):
 class ReadOptions(FileOptions):
     labels: str | None = None
     """A table that describes the entities: id, label, type, and any further columns, which are attributes."""
+    language: str | None = None
+    """The language of the RDF labels to show, such as de or pt-BR. Unset, labels without one, and then English."""
 
     def __post_init__(self) -> None:
+        if self.language is not None:
+            if not re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})*", str(self.language)):
+                raise InputError(f"language must be a tag such as en or pt-BR, got {self.language!r}")
+            object.__setattr__(self, "language", self.language.lower())
         labels: Any = self.labels
         if is_frame(labels):
             labels = FrameName(labels)

@@ -38,7 +38,8 @@ def read_additions(source: Any, options: FileOptions, like: Graph) -> Graph:
     inherited = [at for at, name in enumerate(part.graph.relations) if all_are or name in undirected]
     graph = replace(part.graph, undirected=tuple({*part.graph.undirected, *inherited}))
     parts = [("train", part._replace(graph=graph))]
-    return described(merge(parts, [], like=like).graph, parts, ReadOptions())
+    language = like.rdf.language if like.rdf and part.document else None
+    return described(merge(parts, [], like=like).graph, parts, ReadOptions(language=language))
 
 
 def _is_several(data: Any) -> bool:

@@ -19,6 +19,7 @@ def triple_frame(run: Run, lookup: Lookup, triples: np.ndarray, **values: Any) -
         ends = np.where(unknown[:, 0], triples[:, 0], triples[:, 2])
         problems = [f"{run.graph.entities[end]!r} has no training fact, so this is a guess" for end in ends]
         frame["problem"] = pd.Series(problems).where(unknown.any(1))
+    frame.attrs |= {"names": PARTS, "prefixes": run.graph.prefixes}
     if run.calibration is not None:
         frame.attrs["probability"] = str(run.calibration)
     return frame

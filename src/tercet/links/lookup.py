@@ -22,8 +22,8 @@ BLANK = -1
 class Lookup:
     def __init__(self, graph: Graph, roles: Roles | None = None) -> None:
         self.graph, self._roles = graph, roles
-        self.entities = Names(graph.entities, graph.labels, "entity")
-        self.relations = Names(graph.relations, graph.labels, "relation")
+        self.entities = Names.within(graph, graph.entities, "entity")
+        self.relations = Names.within(graph, graph.relations, "relation")
         self._by_part = self.entities, self.relations, self.entities
 
     def triple(self, head: str | None, relation: str | None, tail: str | None) -> list[int]:
@@ -60,10 +60,10 @@ class Lookup:
 
     def label_columns(self, triples: np.ndarray) -> dict[str, list[str]]:
         """The same by label, if the graph has any."""
-        if not self.graph.labels:
+        if not (labels := self.graph.labels):
             return {}
-        parts = zip(PARTS, self._by_part, triples.T.tolist(), strict=True)
-        return {f"{part}_label": [names.label(at) for at in ids] for part, names, ids in parts}
+        by_name = self.columns(triples).items()
+        return {f"{part}_label": [labels.get(name, name) for name in names] for part, names in by_name}
 
     def allowed(self, part: int, candidates: Iterable[str] | None, type: str | None) -> np.ndarray:
         """A mask of the ids that are both among the candidates and of the type. A kind serves as a type."""
@@ -84,7 +84,7 @@ class Lookup:
         kinds = [] if graph.kinds is None else [kind for kind in graph.kinds.names if kind not in graph.types]
         if not graph.types and not kinds:
             raise InputError("the graph has no types: train with --labels, or from RDF that has rdf:type")
-        types = Names([*graph.types, *kinds], graph.labels, "type")
+        types = Names.within(graph, [*graph.types, *kinds], "type")
         name = types.names[types.id(type)]
         if graph.kinds is not None and name in kinds:
             return graph.kinds.of_entity == graph.kinds.names.index(name)

@@ -2,17 +2,23 @@
 
 import hashlib
 import json
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tercet.graph.arrays import no_triples
 from tercet.graph.attributes import Attribute
 from tercet.graph.graph import Facts, Forecast, Graph, Kinds
+from tercet.graph.rdf import Rdf
 from tercet.graph.split import PARTS, Holdout, Split
 from tercet.runs.folder import RunFolder
 
-NAMES, FACTS = "names.json", "facts.safetensors"
+if TYPE_CHECKING:
+    from tercet.runs.tensors import MappedTensors
+
+NAMES, FACTS, _LITERALS = "names.json", "facts.safetensors", "literals.safetensors"
+_RDF_FORMATS = ("N-Triples", "N-Quads", "Turtle", "TriG", "RDF/XML")
 
 
 def write_split(split: Split, folder: RunFolder) -> None:
@@ -30,6 +36,7 @@ def write_split(split: Split, folder: RunFolder) -> None:
         "attributes": [
             {"name": name, "type": each.type, "texts": each.texts} for name, each in graph.attributes.items()
         ],
+        "rdf": graph.rdf and _write_rdf(graph.rdf, folder),
         "holdout": None,
         "reading": graph.reading,
     }
@@ -70,6 +77,7 @@ def read_split(folder: RunFolder) -> Split:
         attributes={each["name"]: _attribute(each, number, arrays) for number, each in enumerate(names["attributes"])},
         labels=names["labels"],
         types=names["types"],
+        rdf=_read_rdf(names, folder),
         reading=names["reading"],
     )
     return Split(graph, valid, test, None if names["holdout"] is None else _holdout(names["holdout"]))
@@ -81,6 +89,35 @@ def facts_fingerprint(entities: list[str], relations: list[str], parts: list[np.
     for array in parts:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def _write_rdf(rdf: Rdf, folder: RunFolder) -> dict[str, Any]:
+    if rdf.literals is not None:  # a file of its own, which only a query reads; the line end keeps it from being empty
+        folder.write_arrays(_LITERALS, {"n_triples": np.frombuffer(rdf.literals() or b"\n", np.uint8)})
+    return {
+        "prefixes": rdf.prefixes,
+        "literal_predicates": rdf.literal_predicates,
+        "language": rdf.language,
+        "hidden_labels": rdf.hidden_labels,
+    }
+
+
+def _read_rdf(names: dict[str, Any], folder: RunFolder) -> Rdf | None:
+    if "rdf" not in names:  # version 1 kept neither literals nor prefixes
+        return Rdf() if any(file["format"] in _RDF_FORMATS for file in names["reading"]["files"]) else None
+    if (stored := names["rdf"]) is None:
+        return None
+    return Rdf(
+        prefixes=stored["prefixes"],
+        literals=partial(_text, folder.map_tensors(_LITERALS)) if folder.has(_LITERALS) else None,
+        literal_predicates=tuple(stored["literal_predicates"]),
+        language=stored["language"],
+        hidden_labels=stored["hidden_labels"],
+    )
+
+
+def _text(file: MappedTensors) -> bytes:
+    return file.get()["n_triples"].numpy().tobytes()
 
 
 def _attribute(stored: dict[str, Any], number: int, arrays: dict[str, np.ndarray]) -> Attribute:

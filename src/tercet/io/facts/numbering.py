@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tercet.graph.graph import Facts, Graph
 from tercet.io.entities.descriptions import Description
+from tercet.io.facts.source import Document
 from tercet.io.facts.statements import Statements
 
 
@@ -17,6 +18,7 @@ class Part(NamedTuple):
     graph: Graph
     kinds: list[str]
     descriptions: list[Description]
+    document: Document | None
 
 
 def numbered(read: Statements) -> Part:
@@ -34,7 +36,7 @@ def numbered(read: Statements) -> Part:
     pa.default_memory_pool().release_unused()
     facts, undirected = _with_directions(Facts(triples, read.times, read.weights), read.both_ways, len(relations))
     graph = Graph(entities.to_pylist(), relations.to_pylist(), facts, undirected, read.clock, reading=read.account)
-    return Part(graph, read.kinds, read.descriptions)
+    return Part(graph, read.kinds, read.descriptions, read.document)
 
 
 def _sorted(names: pa.Array) -> tuple[pa.Array, np.ndarray]:

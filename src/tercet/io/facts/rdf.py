@@ -3,24 +3,26 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from tercet.errors import InputError
+from tercet.graph.rdf import RDF_TYPE, RDFS_LABEL, Rdf
 from tercet.io.entities.descriptions import Description
+from tercet.io.entities.languages import Label, choose_labels
 from tercet.io.facts.form import Form
-from tercet.io.facts.source import Source
+from tercet.io.facts.source import Document, Source
 from tercet.io.tables import streams
 from tercet.io.tables.layout import clean_text
 from tercet.io.tables.table import Table
 from tercet.io.tables.xml import checked_xml
 
 LITERAL = "literal object"
-RDF_TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
-RDFS_LABEL = "http://www.w3.org/2000/01/rdf-schema#label"
 FORMATS = {
     ".nt": "N_TRIPLES",
     ".ntriples": "N_TRIPLES",
@@ -43,7 +45,7 @@ _ROWS_AT_ONCE = 2**17
 
 def read_rdf(path: Path, encoding: str | None = None) -> Source:
     """The statements whose object is not a literal, with the labels, types and attributes that the file gives."""
-    from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
+    from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, Triple, parse
 
     text = streams.read_text(path, encoding)
     suffix = streams.format_suffix(path)
@@ -63,13 +65,24 @@ def read_rdf(path: Path, encoding: str | None = None) -> Source:
             return generated.setdefault(term.value, f"_:{_stem(path)}.anonymous{len(generated) + 1}")
         return f"_:{term.value}"
 
+    def written(term: Any) -> str:
+        if type(term) is Triple:
+            return f"<<( {' '.join(map(written, term))} )>>"
+        return name(term) if type(term) is BlankNode else str(term)
+
     skipped: Counter[str] = Counter()
-    labels: dict[str, tuple[int, str]] = {}
+    prefixes: dict[str, str] = {}
+    others = bytearray()
+    others_predicates: dict[str, None] = {}
+    labels: list[Label] = []
     types: list[tuple[str, str]] = []
     literals: dict[str, list[tuple[str, str]]] = defaultdict(list)
 
     def facts() -> Iterator[tuple[str, str, str]]:
-        for statement in parse(text, format, base_iri=_BASE):
+        parser = parse(text, format, base_iri=_BASE)
+        for number, statement in enumerate(parser):
+            if number == 0:  # XML's prefixes end with their element
+                prefixes.update(parser.prefixes)
             value, predicate = statement.object, statement.predicate.value
             if type(value) is NamedNode or type(value) is BlankNode:
                 head, tail = name(statement.subject), name(value)
@@ -78,14 +91,15 @@ def read_rdf(path: Path, encoding: str | None = None) -> Source:
                 yield head, predicate, tail
                 continue
             skipped[LITERAL if type(value) is Literal else "statement as object"] += 1
+            others.extend(f"{written(statement.subject)} <{predicate}> {written(value)} .\n".encode())
+            others_predicates[predicate] = None
             if type(value) is not Literal:
                 continue
             head = name(statement.subject)
             literals[predicate].append((head, value.value))
             if predicate == RDFS_LABEL and value.value.strip():
-                label = (_language_rank(value.language), value.value)
-                if head not in labels or label[0] < labels[head][0]:
-                    labels[head] = label
+                labels.append(Label(head, value.value, value.language))
+        prefixes.update(parser.prefixes)
 
     try:
         columns = _columns(facts())
@@ -96,11 +110,19 @@ def read_rdf(path: Path, encoding: str | None = None) -> Source:
         raise InputError(f"a term is too long to read ({error})", path) from None
     table = Table(columns, ["subject", "predicate", "object"], path, format=format.name, skipped=dict(skipped))
     descriptions = [
-        Description(_pairs([(head, label) for head, (_, label) in labels.items()], "label"), label=1),
         Description(_pairs(types, "type"), type=1),
         *(Description(_pairs(values, predicate), attributes=[1]) for predicate, values in literals.items()),
     ]
-    return Source(table, Form(head=0, relation=1, tail=2), descriptions, takes_columns=False)
+    rdf = Rdf(prefixes=prefixes, literals=partial(bytes, others), literal_predicates=tuple(others_predicates))
+    form = Form(head=0, relation=1, tail=2)
+    return Source(table, form, descriptions, takes_columns=False, document=Document(rdf, labels))
+
+
+def joined_documents(documents: list[Document], language: str | None) -> tuple[Rdf, Description]:
+    """What the files say together, and the labels to show."""
+    shown, hidden = choose_labels(chain.from_iterable(each.labels for each in documents), language)
+    rdf = replace(reduce(Rdf.joined, (each.rdf for each in documents)), language=language, hidden_labels=hidden)
+    return rdf, Description(_pairs(list(shown.items()), "label"), label=1)
 
 
 def _pairs(rows: list[tuple[str, str]], title: str) -> Table:
@@ -111,10 +133,6 @@ def _pairs(rows: list[tuple[str, str]], title: str) -> Table:
 def _stem(path: Path) -> str:
     """Keeps the unlabelled nodes of a folder's files apart."""
     return re.sub(r"[^A-Za-z0-9]", "_", path.name.split(".")[0]) or "file"
-
-
-def _language_rank(language: str | None) -> int:
-    return 0 if language is None else 1 if language.split("-")[0] == "en" else 2
 
 
 def _columns(facts: Iterator[tuple[str, str, str]]) -> list[pa.ChunkedArray]:

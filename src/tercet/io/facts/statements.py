@@ -18,6 +18,7 @@ from tercet.io.facts.finding import find_form
 from tercet.io.facts.form import DEFAULT_RELATION, Form
 from tercet.io.facts.opening import open_source, require_rows
 from tercet.io.facts.precedent import Precedent
+from tercet.io.facts.source import Document
 from tercet.io.formulas import GUARDED_ROLES, unguarded
 from tercet.io.options import FileOptions
 from tercet.io.tables.layout import NoRows
@@ -45,6 +46,7 @@ class Statements:
     lines: np.ndarray | None
     kinds: list[str]
     descriptions: list[Description]
+    document: Document | None
     account: dict[str, Any]
 
 
@@ -91,6 +93,7 @@ def read_statements(data: Any, options: FileOptions, like: Precedent | None, pur
         lines=table.lines,
         kinds=kinds,
         descriptions=source.descriptions + _side_descriptions(table, form, heads, tails),
+        document=source.document,
         account={},
     )
     statements.account = _account(table, form, statements, times, notes, purpose)

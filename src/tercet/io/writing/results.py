@@ -1,4 +1,4 @@
-"""Results and triples as files: CSV, TSV, JSON, Parquet and N-Triples."""
+"""Results and triples as files: CSV, TSV, JSON, Parquet and RDF."""
 
 import csv
 import json
@@ -7,10 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from tercet.errors import InputError
-from tercet.graph.names import NAME_PREFIX
 from tercet.io.formulas import GUARDED_ROLES, guarded, is_formula
 from tercet.io.writing.files import binary_file, format_suffix, text_file
 from tercet.paths import PathLike
@@ -18,7 +16,8 @@ from tercet.paths import PathLike
 if TYPE_CHECKING:
     import pandas as pd
 
-FRAME_FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", ".json": "json", ".parquet": "parquet", ".nt": "nt"}
+_RDF_FORMATS = ("nt", "ttl", "trig")
+FRAME_FORMATS = {f".{name}": name for name in ("csv", "tsv", "json", "parquet", *_RDF_FORMATS)} | {".txt": "tsv"}
 _ROWS_AT_ONCE = 2**16
 _TRIPLE = ("head", "relation", "tail")
 
@@ -45,13 +44,13 @@ def write_frame(frame: pd.DataFrame, path: PathLike, format: str | None = None) 
 
 
 def dump_frame(frame: pd.DataFrame, file: IO[str], format: str) -> None:
-    """Write a table as text: "csv", "tsv", "json" or "nt"."""
+    """Write a table as text: "csv", "tsv", "json", "nt", "ttl" or "trig"."""
     if format == "json":
         file.write(json_text(records(frame)) + "\n")
-    elif format == "nt":
-        if not set(_TRIPLE) <= set(frame.columns):
-            raise InputError("N-Triples needs the columns head, relation and tail; choose CSV or JSON for this table")
-        file.writelines(_statements(frame[list(_TRIPLE)].dropna().itertuples(index=False)))
+    elif format in _RDF_FORMATS:
+        from tercet.io.writing.statements import rdf_text
+
+        file.write(rdf_text(list(frame.columns), records(frame), format, frame.attrs))
     else:
         writer = csv.writer(_LineFeeds(file), delimiter="\t" if format == "tsv" else ",")
         writer.writerow(guarded(str(name)) for name in frame.columns)
@@ -134,18 +133,3 @@ class _LineFeeds:
 
     def write(self, row: str) -> None:
         self._file.write(row[:-2] + "\n")
-
-
-def _statements(triples: Iterable[Sequence[str]]) -> Iterator[str]:
-    from pyoxigraph import BlankNode, NamedNode
-
-    def term(name: str, may_be_blank: bool = True) -> str:
-        # Oxigraph builds a blank node whose label has a colon, but parsers, its own too, refuse it.
-        is_blank = may_be_blank and name.startswith("_:") and ":" not in name[2:]
-        try:
-            return str(BlankNode(name[2:]) if is_blank else NamedNode(name))
-        except ValueError:
-            return f"<{NAME_PREFIX}{quote(name, safe='')}>"
-
-    for head, relation, tail in triples:
-        yield f"{term(str(head))} {term(str(relation), False)} {term(str(tail))} .\n"
