@@ -6,7 +6,8 @@ from itertools import count
 import pyoxigraph as ox
 import pytest
 
-from tercet import InputError
+from tercet.links.queries.planning import plan
+from tercet.links.queries.syntax import parse
 
 GRAPHS = range(6)
 
@@ -98,16 +99,15 @@ def test_any_tree_is_answered_as_oxigraph_does_even_with_a_beam_of_one(random_mo
 
 
 @pytest.mark.parametrize("seed", GRAPHS)
-def test_a_jumble_of_patterns_is_either_refused_or_answered_exactly(random_model, seed):
+def test_a_jumble_of_patterns_is_taken_for_a_tree_only_if_it_is_one(random_model, seed):
     facts, model = random_model(seed)
-    store, writer, answered = store_of(facts), Writer(model, seed), 0
-    for _ in range(400):
-        try:
-            assert_same_answers(model, store, writer.jumble(), only="known")
-        except InputError:
-            continue
-        answered += 1
-    assert 20 < answered < 380
+    store, writer, trees = store_of(facts), Writer(model, seed), 0
+    for _ in range(200):
+        group = writer.jumble()
+        if plan(parse(f"PREFIX p: <ex:> SELECT ?x {group}", model.lookup)) is not None:
+            assert_same_answers(model, store, group, only="known")
+            trees += 1
+    assert 10 < trees < 190
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,12 @@ def query(
     only: Literal["known", "predicted"] | None = None,
     device: str | None = None,
 ) -> None:
-    """Answer a multi-hop question: first with what the known facts prove, then with what the model predicts.
+    """Answer a SPARQL query: first with what the known facts prove, then with what the model predicts.
 
     Args:
         run: The folder that `tercet train` wrote.
         text: The query, such as 'SELECT ?x WHERE { <aspirin> <treats> ?y . ?y <causes> ?x }', or - for standard input.
-        top: The most answers to list. Unset, the query's LIMIT, or else 10.
+        top: The most answers to list. Unset, the query's LIMIT, or else 10; for CONSTRUCT, all known triples too.
         only: List just the known answers, or just the predicted ones.
         device: cpu, cuda and so on. Unset, the best one present.
     """
@@ -41,5 +41,7 @@ def query(
     known, listed = frame.attrs["known_answers"], int(frame["known"].sum())
     nested = output.json or output.format == "json" or (output.out and ".json" in output.out.suffixes)
     output.show(frame if nested else frame.drop(columns="steps"))
+    for remark in frame.attrs["notes"]:
+        note(remark)
     if known > listed and only != "predicted":
         note(f"{listed:,} of {known:,} known answers are listed; --top lists more, --only predicted skips them")

@@ -36,7 +36,7 @@ def rdf_text(columns: Sequence[str], rows: Sequence[Row], format: str, attrs: Ma
     for row in filter(_is_usable, rows):
         triple = _triple(row)
         if row["known"] if attrs.get("constructed") else format == "nt":
-            quads.append(Quad(*triple, graph))
+            quads.append(Quad(triple.subject, triple.predicate, triple.object, graph))
         else:
             quads += _described(triple, row, graph)
     if format != "nt" and (meaning := attrs.get("probability")):

@@ -9,13 +9,13 @@ from tercet.graph.index import base_relation, is_backwards
 from tercet.links.completion import Limits, complete
 from tercet.links.lookup import BLANK, HEAD, TAIL
 from tercet.links.queries.atoms import MOST_PREDICTED
-from tercet.links.queries.options import SearchOptions
+from tercet.links.queries.options import BeamOptions
 from tercet.links.queries.tree import Entity, Node, Step
 from tercet.links.scoring.calibration import Calibration, ranks_answers
 from tercet.links.scoring.scorer import Scorer
 
 
-def goes_by_probability(tree: Node, calibration: Calibration | None, options: SearchOptions) -> bool:
+def goes_by_probability(tree: Node, calibration: Calibration | None, options: BeamOptions) -> bool:
     is_one_hop = isinstance(tree, Step) and isinstance(tree.source, Entity)
     return is_one_hop and options.method != "paper" and ranks_answers(calibration)
 

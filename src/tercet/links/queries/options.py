@@ -7,7 +7,7 @@ from tercet.options import Options, bounded
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchOptions(Options):
+class BeamOptions(Options):
     method: Literal["default", "paper"] = "default"
     """default: known facts count as certain, and new ones by their chance. paper: the ensemble paper's beam search,
     on the model's scores alone."""
@@ -17,7 +17,13 @@ class SearchOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuerySetOptions(SearchOptions):
+class SearchOptions(BeamOptions):
+    timeout: float = bounded(30.0, above=0, at_most=1_000_000)
+    """The seconds after which a query is stopped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuerySetOptions(BeamOptions):
     shapes: tuple[str, ...] | None = None
     """The shapes of query to rank, such as 2p ip 2in. Unset, all 14."""
     per_shape: int | None = bounded(None, at_least=1, at_most=100_000)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tercet.graph.arrays import run_starts
 from tercet.links.queries.atoms import Atoms, CalibratedAtoms
-from tercet.links.queries.options import SearchOptions
+from tercet.links.queries.options import BeamOptions
 from tercet.links.queries.tree import And, Anything, Entity, Node, Not, Or, Step, children, proved
 from tercet.links.run import Run
 from tercet.links.scoring.scorer import Scorer
@@ -82,7 +82,7 @@ class Search:
     def _follow_predicted(self, found: Found, queries: np.ndarray, relation: int) -> None:
         """Queries that have a head in common share its row."""
         sources, promise = found.parts[0].values, self.atoms.promise(relation)
-        beams = [_best(sources[query] * promise, self.beam) for query in queries]
+        beams = [best_positions(sources[query] * promise, self.beam) for query in queries]
         heads = np.concatenate(beams)
         order = np.argsort(heads, kind="stable")
         starts = run_starts(heads[order])
@@ -97,7 +97,7 @@ class Search:
                     np.maximum(values, offered, out=values)
 
 
-def choose_search(run: Run, scorer: Scorer, options: SearchOptions, traced: bool = False) -> Search:
+def choose_search(run: Run, scorer: Scorer, options: BeamOptions, traced: bool = False) -> Search:
     if options.method == "paper":
         binary = run.embedding.members[0].settings.strategy in ("kvsall", "negative")
         return Search(Atoms(scorer, binary), options.beam or _PAPER_BEAM, traced)
@@ -106,7 +106,7 @@ def choose_search(run: Run, scorer: Scorer, options: SearchOptions, traced: bool
     return Search(CalibratedAtoms(scorer), beam, traced)
 
 
-def _best(priorities: np.ndarray, count: int) -> np.ndarray:
+def best_positions(priorities: np.ndarray, count: int) -> np.ndarray:
     """The positions of up to so many of the highest that are above 0."""
     positive = np.flatnonzero(priorities > 0)
     if len(positive) <= count:

@@ -1,249 +1,218 @@
-"""From the text of a query to its patterns, with names as ids. What lies outside the subset is refused by name."""
+"""From the text of a query to its parts."""
 
-import re
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import count
+from typing import Any
 
-from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+from lark import Token, Tree
 
 from tercet.errors import InputError
-from tercet.graph.index import directed_id, is_backwards, reverse
-from tercet.graph.names import Names
+from tercet.graph.rdf import RDF
 from tercet.links.lookup import Lookup
+from tercet.links.queries.grammar import parse_tokens, refusal
+from tercet.links.queries.patterns import HIDDEN, Clause, Constant, End, Group, Path, Query, Triple, Union, variables
+from tercet.links.queries.store_process import NAME_FUNCTION
+from tercet.links.queries.vocabulary import Vocabulary
 
-MAX_CHARACTERS, MAX_STEPS, MAX_DEPTH = 20_000, 64, 16
-
-_GRAMMAR = r"""
-    start: prefix* _SELECT _DISTINCT? VARIABLE _WHERE? group (_LIMIT INTEGER)?
-    prefix: _PREFIX PREFIXED NAME
-    group: "{" triples? ((union | absent) "."? triples?)* "}"
-    union: group (_UNION group)*
-    absent: FILTER _NOT _EXISTS group
-    triples: statement ("." statement)* "."?
-    statement: _term objects (";" objects?)*
-    objects: path _term ("," _term)*
-    path: _link ("/" _link)*
-    _link: _primary | inverse
-    inverse: "^" _primary
-    _primary: NAME | PREFIXED | A | "(" path ")"
-    _term: VARIABLE | NAME | PREFIXED
-
-    VARIABLE: /[?$]\w+/
-    NAME: /<(\\[^\n]|[^>\\\n])*>/
-    PREFIXED.2: /([^\W\d_]([\w.-]*[\w-])?)?:((\\[^\w\s]|[\w:%-]|\.+(?=[\w:%\\-]))*)/
-    INTEGER: /[0-9]{1,18}\b/
-    A: /a\b/
-    FILTER: /filter\b/i
-    _DISTINCT: /distinct\b/i
-    _EXISTS: /exists\b/i
-    _LIMIT: /limit\b/i
-    _NOT: /not\b/i
-    _PREFIX: /prefix\b/i
-    _SELECT: /select\b/i
-    _UNION: /union\b/i
-    _WHERE: /where\b/i
-    %ignore /\s+|#[^\n]*/
-"""
-_RDF_TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
-_SPOKEN = {
-    "VARIABLE": "a ?variable",
-    "NAME": "a <name>",
-    "PREFIXED": "a prefix:name",
-    "INTEGER": "a whole number",
-    "$END": "the end",
-}
-_KEYWORDS = (
-    r"ASK|BASE|BIND|CONSTRUCT|DESCRIBE|FROM|GRAPH|GROUP\s+BY|HAVING|MINUS|OFFSET|OPTIONAL|ORDER\s+BY|REDUCED|SERVICE"
-    "|VALUES|INSERT|DELETE|LOAD|CLEAR|DROP|CREATE|ADD|MOVE|COPY|WITH"
-)
-# (the place, mostly as a token that the parser would have taken; what stands there; its name in SPARQL)
-_OUTSIDE = (
-    ("_NOT", r"\S", "a FILTER other than FILTER NOT EXISTS"),
-    ("selection", r"\*", "SELECT *"),
-    ("selection", r"\(\s*(?:COUNT|SUM|MIN|MAX|AVG|SAMPLE|GROUP_CONCAT)\b", "an aggregate such as COUNT"),
-    ("selection", r"\(", "an expression in SELECT"),
-    ("_WHERE", r"[?$(]", "selecting more than one variable (the others are shown with each answer anyway)"),
-    ("RBRACE", r"SELECT\b", "a subquery"),
-    ("A", r"[?$]\w", "a variable in place of a relation"),
-    ("A", r"!", "a negated path (!)"),
-    ("SLASH", r"\|", "a path with alternatives (|), which UNION can express,"),
-    ("SLASH", r"[*+]|\?(?!\w)|\{\s*[\d,]", "a repeated or optional path (*, + or ?)"),
-    ("VARIABLE", r"""["']|[-+]?\d|(?:true|false)\b""", "a literal (a name goes in <angle brackets>)"),
-    ("VARIABLE", r"\[|_:", "a blank node"),
-    ("VARIABLE", r"\(", "a collection"),
-)
-_SHOWN = 30
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """Each end is a variable's name or an entity's id. `at` is a position in the text."""
-
-    head: str | int
-    relation: int
-    tail: str | int
-    at: int = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Union:
-    branches: tuple[Group, ...]
-    at: int = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Absent:
-    group: Group
-    at: int = field(compare=False)
-
-
-Group = tuple[Pattern | Union | Absent, ...]
-
-
-@dataclass(frozen=True)
-class Query:
-    text: str
-    selected: str
-    at: int
-    group: Group
-    limit: int | None
+_FIRST, _REST = (Path("link", f"<{RDF}{name}>") for name in ("first", "rest"))
+_PATTERNS = ("statement", "values", "describe")
+_EXPRESSIONS = ("filter", "alias", "grouping", "having", "order")
 
 
 def parse(text: str, lookup: Lookup) -> Query:
-    if not isinstance(text, str):
-        raise InputError(f"a query must be text, got a {type(text).__name__}")
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"the query is longer than the limit of {MAX_CHARACTERS:,} characters")
-    parser = _parser().parse_interactive(text)
-    try:
-        parsed = parser.resume_parse()
-    except UnexpectedInput as error:
-        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
-        at = len(text.rstrip()) if ended else error.pos_in_stream or 0
-        raise refusal(_complaint(text[at:], parser.accepts()), text, at) from None
-    return _Reader(text, lookup).query(parsed)
-
-
-def refusal(cause: str, text: str, at: int) -> InputError:
-    """An error that points at a position: by line and column, and by quoting the text from there."""
-    start, ahead = text.rfind("\n", 0, at) + 1, text[at:].partition("\n")[0].rstrip()
-    quote = f"`{ahead[:_SHOWN]}{'...' * (len(ahead) > _SHOWN)}`" if ahead else "the end"
-    return InputError(f"column {at - start + 1}, at {quote}: {cause}", line=text.count("\n", 0, at) + 1)
-
-
-def is_hidden(variable: str) -> bool:
-    """Whether it is a stop within a path, which the user did not name."""
-    return variable.startswith("/")
-
-
-@cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True, maybe_placeholders=False)
-
-
-def _complaint(rest: str, expected: set[str]) -> str:
-    places = {"selection"} if expected - {"_DISTINCT"} == {"VARIABLE"} else expected
-    features = [name for place, sign, name in _OUTSIDE if place in places and re.match(sign, rest, re.IGNORECASE)]
-    if keyword := re.match(rf"({_KEYWORDS})\b", rest, re.IGNORECASE):
-        features = [" ".join(keyword[0].upper().split())]
-    if features:
-        return f"{features[0]} is outside the supported subset of SPARQL"
-    if "NAME" in expected and rest.startswith("<"):
-        return "syntax error: this <name> is not closed"
-    signs = {
-        terminal.name: terminal.pattern.value for terminal in _parser().terminals if terminal.pattern.type == "str"
-    }
-    words = sorted(
-        f"`{signs[token]}`" if token in signs else _SPOKEN.get(token, token.lstrip("_"))
-        for token in expected - {"A", *(["PREFIXED"] if "NAME" in expected else [])}
-    )
-    return f"syntax error: expected {' or '.join(words)}"
+    return _Reader(text, lookup).query(parse_tokens(text))
 
 
 class _Reader:
     def __init__(self, text: str, lookup: Lookup) -> None:
-        self._text, self._lookup = text, lookup
-        self._prefixes: dict[str, str] = {}
-        self._steps, self._stops = count(1), count(1)
+        self._text, self._is_rdf = text, lookup.graph.rdf is not None
+        self._vocabulary, self._blanks = Vocabulary(lookup), count(1)
+        self._meanings: dict[int | None, Any] = {}  # by position in the text
 
     def query(self, parsed: Tree) -> Query:
-        parts: list = list(parsed.children)
-        while isinstance(parts[0], Tree):
-            label, name = parts.pop(0).children
-            prefix, _, local = label.partition(":")
-            if local:
-                raise refusal("syntax error: a prefix ends with its colon", self._text, label.start_pos)
-            self._prefixes[prefix] = self._spelled(name)
-        selected, group, *limit = parts
+        *prologue, form = _trees(parsed)
+        for declaration in prologue:
+            tokens: list[Any] = declaration.children[1:]
+            declare = self._vocabulary.declare_prefix if declaration.data == "prefix" else self._vocabulary.declare_base
+            self._placed(tokens[0], declare, *tokens)
+        self._resolve(form, matched=True, in_template=False)
+        parts = {str(part.data): part for part in _trees(form)}
+        numbers = {name: int(str(parts[name].children[1])) for name in ("limit", "offset") if name in parts}
+        template = parts.get("template", parts.get("group")) if form.data == "construct" else None
+        group, order = self._solutions(form), parts.get("order")
+        selected = _selected(form, group) if template is None else _mentions(template)
+        heading = [part for part in _trees(form) if part.data in ("alias", "order")]
+        calls = {token.type for part in heading for token in _tokens(part)}
         return Query(
-            self._text, selected[1:], selected.start_pos, self._group(group, 1), int(*limit) if limit else None
+            form=str(form.data),
+            text=self._written([form]),
+            unsliced=self._written(part for part in form.children if getattr(part, "data", "") not in numbers),
+            where=self._written(parts[name] for name in ("group", "values") if name in parts),
+            group=group,
+            selected=tuple(selected),
+            template="" if template is None else self._written([template]),
+            order=None if order is None else self._clause("filter", order),
+            limit=numbers.get("limit"),
+            offset=numbers.get("offset", 0),
+            aggregates="AGGREGATE" in calls or "grouping" in parts or "having" in parts,
+            base=self._vocabulary.base,
+            names_blank_node=any(each.text.startswith("_:") for each in self._meanings.values()),
+            absent=self._vocabulary.absent,
+            notes=_notes(form, [name for name in selected if name not in variables(group)]),
         )
 
-    def _group(self, group: Tree, depth: int) -> Group:
-        self._check_depth(group, depth)
-        elements: list[Pattern | Union | Absent] = []
-        parts: list = group.children
-        for part in parts:
-            if part.data == "union":
-                branches = tuple(self._group(branch, depth + 1) for branch in part.children)
-                elements.append(Union(branches, part.meta.start_pos))
-            elif part.data == "absent":
-                elements.append(Absent(self._group(part.children[1], depth + 1), part.meta.start_pos))
-            else:
-                for statement in part.children:
-                    elements += self._statement(statement)
-        if not elements:
-            raise refusal("the group is empty", self._text, group.meta.start_pos)
-        return tuple(elements)
+    def _resolve(self, tree: Tree, matched: bool, in_template: bool) -> None:
+        """Finds what each name and literal means in its place."""
+        in_template = in_template or tree.data == "template"
+        matched = not in_template and (tree.data in _PATTERNS or (matched and tree.data not in _EXPRESSIONS))
+        vocabulary = self._vocabulary
+        for part in tree.children:
+            if isinstance(part, Tree):
+                self._resolve(part, matched, in_template)
+            elif part.type in ("NAME", "PREFIXED", "A", "LITERAL"):
+                if tree.data == "function":
+                    meaning: Any = Constant(str(self._placed(part, vocabulary.absolute, part)))
+                elif tree.data == "link":
+                    meaning = self._placed(part, vocabulary.link, part, matched=matched)
+                else:
+                    # A table has no absent names, so a misspelt one in a FILTER is refused as any other is.
+                    is_checked = matched or not (in_template or self._is_rdf or part.type == "PREFIXED")
+                    meaning = self._placed(part, vocabulary.term, part, matched=is_checked)
+                self._meanings[part.start_pos] = meaning
 
-    def _statement(self, statement: Tree) -> list[Pattern]:
-        parts: list = statement.children
-        head, patterns, at = self._term(parts[0]), [], statement.meta.start_pos
-        for path, *ends in (objects.children for objects in parts[1:]):
-            for end in ends:
-                relations = self._path(path, 1)
-                stops = [head, *(f"/{next(self._stops)}" for _ in relations[1:]), self._term(end)]
-                for start, relation, stop in zip(stops, relations, stops[1:], strict=False):
-                    # Always forwards, so that the same pattern written both ways is seen to be the same.
-                    first, last = (stop, start) if is_backwards(relation) else (start, stop)
-                    patterns.append(Pattern(first, relation & ~1, last, at))
-        return patterns
-
-    def _path(self, path: Tree | Token, depth: int) -> list[int]:
-        """Its directed relations, in order."""
-        if isinstance(path, Token):
-            if next(self._steps) > MAX_STEPS:
-                raise refusal(
-                    f"the query has more steps than the limit of {MAX_STEPS}", self._text, path.start_pos or 0
-                )
-            return [directed_id(self._id(path, self._lookup.relations))]
-        self._check_depth(path, depth)
-        relations = [relation for link in path.children for relation in self._path(link, depth + 1)]
-        return [reverse(relation) for relation in relations[::-1]] if path.data == "inverse" else relations
-
-    def _term(self, token: Token) -> str | int:
-        return token[1:] if token.type == "VARIABLE" else self._id(token, self._lookup.entities)
-
-    def _id(self, token: Token, names: Names) -> int:
-        name = self._spelled(token)
+    def _placed(self, token: Token, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
-            return names.id(name)
+            return function(*arguments, **options)
         except InputError as error:
             raise refusal(error.cause, self._text, token.start_pos or 0) from None
 
-    def _spelled(self, token: Token) -> str:
-        if token.type == "A":
-            return _RDF_TYPE
-        if token.type == "NAME":
-            return re.sub(r"\\([>\\])", r"\1", token[1:-1])
-        prefix, _, local = token.partition(":")
-        if prefix not in self._prefixes:
-            cause = f"the prefix {prefix}: is not declared; declare it with PREFIX, or write <{token}>"
-            raise refusal(cause, self._text, token.start_pos or 0)
-        return self._prefixes[prefix] + re.sub(r"\\(.)", r"\1", local)
+    def _written(self, parts: Iterable[Tree | Token]) -> str:
+        words = []
+        for part in parts:
+            if isinstance(part, Token):
+                words.append(self._meanings[part.start_pos].text if part.start_pos in self._meanings else str(part))
+            elif part.data == "call" and self._written(part.children[:1]).upper() == "STR":
+                argument = self._written(part.children[1:])
+                words.append(f"STR {argument}" if self._is_rdf else f"STR ( <{NAME_FUNCTION}> {argument} )")
+            else:
+                words.append(self._written(part.children))
+        return " ".join(words)
 
-    def _check_depth(self, part: Tree, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            cause = f"the query is nested deeper than the limit of {MAX_DEPTH}"
-            raise refusal(cause, self._text, part.meta.start_pos)
+    def _solutions(self, form: Tree) -> Group:
+        where = next((self._group(part) for part in _trees(form, "group")), ())
+        later = [self._clause("table", part, _mentions(part)) for part in _trees(form, "values")]
+        for alias in _trees(form, "alias"):
+            clause = self._clause("bind", alias, [_alias(alias)])
+            later.append(replace(clause, text=f"BIND {clause.text}"))
+        return (Union((where,)), *later) if later else where
+
+    def _group(self, group: Tree) -> Group:
+        elements: list[Triple | Union | Clause] = []
+        for part in _trees(group):
+            if part.data == "statement":
+                found: list[Triple] = []
+                self._describe(self._node(part.children[0], found), part, found)
+                elements += found
+            elif part.data == "union":
+                elements.append(Union(tuple(map(self._group, _trees(part)))))
+            else:
+                elements.append(self._other(part))
+        return tuple(elements)
+
+    def _other(self, part: Tree) -> Clause:
+        last: Any = part.children[-1]
+        match part.data:
+            case "optional":
+                group = self._group(last)
+                return replace(self._clause("optional", part, variables(group)), group=group)
+            case "filter":
+                is_absence = len(part.children) == 2 and len(last.children) == 3
+                return replace(
+                    self._clause("filter", part), group=self._group(last.children[2]) if is_absence else None
+                )
+            case "minus":
+                return self._clause("minus", part)
+            case "bind":
+                return self._clause("bind", part, [_alias(last)])
+            case "select":
+                clause = self._clause("table", part, _selected(part, self._solutions(part)))
+                return replace(clause, text=f"{{ {clause.text} }}")
+        return self._clause("table", part, _mentions(part))
+
+    def _clause(self, kind: Any, part: Tree, binds: Iterable[str] = ()) -> Clause:
+        return Clause(kind, self._written([part]), frozenset(_mentions(part)), tuple(binds))
+
+    def _describe(self, head: End, holder: Tree, found: list[Triple]) -> None:
+        for objects in _trees(holder, "objects"):
+            verb, *nodes = objects.children
+            path = verb[1:] if isinstance(verb, Token) else self._path(verb)
+            for node in nodes[::2]:
+                place = len(found)
+                found.insert(place, Triple(head, path, self._node(node, found)))
+
+    def _node(self, node: Tree | Token, found: list[Triple]) -> End:
+        if isinstance(node, Token):
+            if node.type == "BLANK":
+                return f"{HIDDEN}b{node.encode().hex()}"
+            return node[1:] if node.type == "VARIABLE" else self._meanings[node.start_pos]
+        if node.data == "blank":
+            self._describe(blank := f"{HIDDEN}{next(self._blanks)}", node, found)
+            return blank
+        rest: End = Constant(f"<{RDF}nil>")
+        for member in node.children[-2:0:-1]:
+            cell, first = f"{HIDDEN}{next(self._blanks)}", self._node(member, found)
+            found += [Triple(cell, _FIRST, first), Triple(cell, _REST, rest)]
+            rest = cell
+        return rest
+
+    def _path(self, path: Tree) -> Path:
+        if path.data == "link":
+            return self._meanings[_tokens(path)[0].start_pos]
+        text = f"( {self._written([path])} )"
+        if path.data == "excluded":
+            return Path("!", text)
+        parts = tuple(map(self._path, _trees(path)))
+        if len(parts) == 1 and path.data not in ("inverse", "repeat"):
+            return parts[0]
+        operator: Any = next(str(sign) for sign in path.children if isinstance(sign, Token))
+        return Path(operator, text, parts)
+
+
+def _selected(form: Tree, group: Group) -> list[str]:
+    if form.data != "select":
+        return []
+    if "*" in form.children:
+        return variables(group)
+    names = []
+    for part in form.children:
+        if isinstance(part, Token) and part.type == "VARIABLE":
+            names.append(part[1:])
+        elif isinstance(part, Tree) and part.data == "alias":
+            names.append(_alias(part))
+    return names
+
+
+def _notes(form: Tree, unbound: list[str]) -> tuple[str, ...]:
+    notes = []
+    if unbound and not _trees(form, "grouping"):
+        notes.append(f"no pattern binds {' or '.join(f'?{name}' for name in unbound)}")
+    if any(form.find_data("graph")):
+        notes.append("GRAPH matches nothing: a run has all its statements in the default graph")
+    return tuple(notes)
+
+
+def _alias(alias: Tree) -> str:
+    return str(alias.children[-2])[1:]
+
+
+def _trees(tree: Tree, rule: str | None = None) -> list[Tree]:
+    return [part for part in tree.children if isinstance(part, Tree) and rule in (None, part.data)]
+
+
+def _tokens(tree: Tree) -> list[Token]:
+    return [token for part in tree.children for token in (_tokens(part) if isinstance(part, Tree) else [part])]
+
+
+def _mentions(tree: Tree) -> list[str]:
+    return list(dict.fromkeys(token[1:] for token in _tokens(tree) if token.type == "VARIABLE"))
