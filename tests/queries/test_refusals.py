@@ -1,6 +1,9 @@
+import pyoxigraph as ox
 import pytest
 
 from tercet import InputError
+from tercet.links.queries import store
+from tercet.links.queries.store import Session
 
 LEADS = "<gus_okafor> <leads> ?x"
 
@@ -8,64 +11,45 @@ LEADS = "<gus_okafor> <leads> ?x"
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        (f"SELECT ?x {{ {LEADS} OPTIONAL {{ ?x <runs> ?y }} }}", "OPTIONAL"),
-        (f"SELECT ?x {{ {LEADS} . minus {{ ?x <runs> ?y }} }}", "MINUS"),
-        (f"SELECT ?x {{ {LEADS} }} ORDER  BY ?x", "ORDER BY"),
-        (f"SELECT ?x {{ {LEADS} }} LIMIT 3 OFFSET 2", "OFFSET"),
-        (f"SELECT ?x {{ VALUES ?x {{ <a> }} {LEADS} }}", "VALUES"),
-        (f"SELECT ?x {{ SERVICE <elsewhere> {{ {LEADS} }} }}", "SERVICE"),
-        (f"SELECT ?x FROM <g> {{ {LEADS} }}", "FROM"),
-        (f"ASK {{ {LEADS} }}", "ASK"),
-        (f"SELECT ?x {{ {LEADS} FILTER (?x != <a>) }}", "a FILTER other than"),
-        (f"SELECT ?x {{ {LEADS} FILTER EXISTS {{ ?x <runs> ?y }} }}", "a FILTER other than"),
-        (f"SELECT * {{ {LEADS} }}", "SELECT *"),
-        (f"SELECT DISTINCT * {{ {LEADS} }}", "SELECT *"),
-        (f"SELECT (COUNT(?x) AS ?n) {{ {LEADS} }}", "an aggregate"),
-        (f"SELECT DISTINCT (?x AS ?n) {{ {LEADS} }}", "an expression"),
-        (f"SELECT ?x ?y {{ {LEADS} . ?x <runs> ?y }}", "more than one variable"),
-        (f"SELECT ?x {{ {{ SELECT ?x {{ {LEADS} }} }} }}", "a subquery"),
-        ("SELECT ?x { <gus_okafor> ?r ?x }", "a variable in place of a relation"),
-        ("SELECT ?x { <gus_okafor> <leads>|<runs> ?x }", "alternatives"),
-        ("SELECT ?x { <gus_okafor> <leads>+ ?x }", "repeated"),
-        ("SELECT ?x { <gus_okafor> <leads>* ?x }", "repeated"),
-        ("SELECT ?x { <gus_okafor> <leads>? ?x }", "optional path"),
-        ("SELECT ?x { <gus_okafor> !<leads> ?x }", "negated path"),
-        ('SELECT ?x { ?x <speaks> "norvish" }', "a literal"),
-        ("SELECT ?x { ?x <speaks> 7 }", "a literal"),
-        ("SELECT ?x { ?x <speaks> [] }", "a blank node"),
-        ("SELECT ?x { ?x <speaks> _:b }", "a blank node"),
+        (f"SELECT ?x {{ SERVICE <urn:elsewhere> {{ {LEADS} }} }}", "SERVICE"),
+        (f"SELECT ?x {{ {LEADS} FILTER EXISTS {{ service silent ?x {{ }} }} }}", "SERVICE"),
+        (f"SELECT ?x FROM <urn:elsewhere> {{ {LEADS} }}", "FROM"),
+        ("CONSTRUCT FROM NAMED <urn:elsewhere> WHERE { ?s ?p ?o }", "FROM"),
+        ("INSERT DATA { <rust> <leads> <rust> }", "INSERT"),
+        ("PREFIX : <urn:a> DELETE WHERE { ?s ?p ?o }", "DELETE"),
+        ("LOAD <urn:elsewhere>", "LOAD"),
+        ("clear all", "CLEAR"),
     ],
 )
-def test_sparql_outside_the_subset_is_named(company, text, named):
-    with pytest.raises(InputError, match="outside the supported subset") as refusal:
+def test_other_graphs_and_updates_are_refused_before_oxigraph_sees_them(company, monkeypatch, text, named):
+    monkeypatch.setattr(Session, "rows", None)
+    with pytest.raises(InputError, match=f"{named} is refused"):
         company.query(text)
-    assert named in refusal.value.cause.partition("`: ")[2]
+
+
+@pytest.mark.parametrize(
+    "literal", [r'"\u0022 } SERVICE <urn:a> { "', r'"\\u0022 }"', "'''a \" # SERVICE\n'''", r'"\\"']
+)
+def test_a_literal_stays_text(company, literal):
+    text = f"SELECT ?x {{ BIND({literal} AS ?x) }}"
+    assert company.query(text)["answer"].tolist() == [row["x"].value for row in ox.Store().query(text)]
 
 
 @pytest.mark.parametrize(
     ("group", "cause"),
     [
-        ("?x <mentors> ?y . ?y <reports_to> ?x", r"cycle through \?x and \?y"),
-        ("?x <mentors> ?x", r"cycle through \?x"),
-        ("?x <mentors>/<mentors> ?x", r"cycle through \?x"),
-        ("?x <leads> ?a . ?a <runs> ?b . ?b <needs> ?c . ?c <needs> ?a", "cycle"),
-        ("?x <mentors> ?y FILTER NOT EXISTS { ?y <reports_to> ?x }", "FILTER closes a cycle"),
-        ("?x <mentors> ?y { ?x <speaks> <norvish> } UNION { ?y <reports_to> ?x }", "cycle"),
-        ("?y <leads> ?z", r"\?x is unbound"),
-        ("FILTER NOT EXISTS { ?x <leads> ?z }", r"\?x is unbound"),
-        ("{ ?x <leads> ?y } UNION { ?z <runs> ?y }", "every branch"),
-        ("{ ?x <leads> ?y } UNION { ?x <runs> ?z } FILTER NOT EXISTS { ?y <runs> ?w }", r"\?y may be unbound"),
-        ("?x <leads> ?team . ?teem <runs> <project_anchor>", "not connected"),
-        ("?x <leads> ?y . <gus_okafor> <leads> <search_team>", "not connected"),
-        ("?x <leads> ?y FILTER NOT EXISTS { ?z <runs> ?w }", "not connected"),
-        ("?x <leads> ?y FILTER NOT EXISTS { }", "empty"),
         ("<gus_okafo> <leads> ?x", "column 13.*unknown entity 'gus_okafo'; did you mean 'gus_okafor'"),
         ("<gus_okafor> <leeds> ?x", "unknown relation 'leeds'; did you mean 'leads'"),
+        (f"{LEADS} FILTER(?x != <serch_team>)", "unknown entity 'serch_team'"),
         ("ex:gus <leads> ?x", "prefix ex: is not declared"),
         ("?x <leads> <search_team", "not closed"),
+        (r'?x <leads> "\q"', "column 24.*not a valid literal"),
+        (f"{LEADS} BIND(1 AS ?x)", "not valid SPARQL"),
+        (f"{LEADS} FILTER(<urn:f>(?x))", "urn:f.*not supported"),
+        ("?x <leads> '\udc80'", "not valid Unicode"),
     ],
 )
-def test_a_query_that_cannot_be_answered_whole_is_refused(company, group, cause):
+def test_a_query_that_means_nothing_is_refused(company, group, cause):
     with pytest.raises(InputError, match=cause):
         company.query(f"SELECT ?x {{ {group} }}")
 
@@ -74,10 +58,14 @@ def test_a_query_that_cannot_be_answered_whole_is_refused(company, group, cause)
     ("text", "line", "place"),
     [
         ("SELECT ?x {\n  ?x <leads> ?y\n  ?y <runs> ?z }", 3, "column 3, at `?y <runs> ?z }`: syntax error: expected"),
-        ("SELECT ?x { ?x leads ?y }", 1, "column 16, at `leads ?y }`: syntax error: expected `(` or `^` or a <name>"),
+        (
+            "SELECT ?x { ?x leads ?y }",
+            1,
+            "column 16, at `leads ?y }`: syntax error: expected `!` or `(` or `^` or a <name>",
+        ),
         ("SELECT ?x { ?x <leads> ?y \n", 1, "column 26, at the end: syntax error"),
         ("SELECT ?x { ?x <leads> ?y } LIMIT -1", 1, "column 35, at `-1`: syntax error: expected a whole number"),
-        ("", 1, "column 1, at the end: syntax error: expected PREFIX or SELECT"),
+        ("", 1, "column 1, at the end: syntax error: expected ASK or BASE or CONSTRUCT"),
     ],
 )
 def test_a_syntax_error_points_at_its_place(company, text, line, place):
@@ -104,21 +92,31 @@ def test_damaged_text_gives_an_input_error_or_an_answer(company):
 @pytest.mark.parametrize(
     ("group", "limit"),
     [
-        (" " * 20_000 + LEADS, "20,000 characters"),
-        ("{" * 5000 + LEADS + "}" * 5000, "nested deeper than the limit of 16"),
-        ("?x " + "(" * 5000 + "<leads>" + ")" * 5000 + " ?y", "nested deeper than the limit of 16"),
-        ("?x " + "/".join(["<mentors>"] * 17) + " ?y", "limit of 16 steps from the answer"),
-        (" . ".join(f"?x <mentors> ?y{n}" for n in range(65)), "more steps than the limit of 64"),
-        (
-            " ".join(f"{{?x{n or ''} <mentors> ?x{n + 1}}} UNION {{?x{n or ''} <leads> ?x{n + 1}}}" for n in range(15)),
-            "spelled out.*limit of 64",
-        ),
+        (" " * 200_000 + LEADS, "200,000 characters"),
+        ("{" * 5000 + LEADS + "}" * 5000, "nested deeper than the limit of 64"),
+        ("?x " + "(" * 5000 + "<leads>" + ")" * 5000 + " ?y", "nested deeper than the limit of 64"),
     ],
-    ids=["length", "groups", "brackets", "path", "steps", "unions"],
+    ids=["length", "groups", "brackets"],
 )
 def test_a_query_past_a_limit_is_refused(company, group, limit):
     with pytest.raises(InputError, match=limit):
         company.query(f"SELECT ?x {{ {group} }}")
+
+
+def test_a_query_that_runs_away_is_stopped_and_the_next_is_answered(company, monkeypatch):
+    everything = "{ ?a ?b ?c . ?d ?e ?f . ?g ?h ?i . ?j ?k ?l }"
+    with pytest.raises(InputError, match=r"limit of 0\.2 s"):
+        company.query(f"SELECT (COUNT(*) AS ?n) {everything}", timeout=0.2)
+    assert len(company.query("SELECT * { ?a ?b ?c } LIMIT 3")) == 3
+    monkeypatch.setattr(store, "MAX_ROWS", 100)
+    with pytest.raises(InputError, match="limit of 100 rows"):
+        company.query("SELECT * { ?a ?b ?c }")
+
+
+def test_too_many_alternatives_leave_the_known_rows(company):
+    frame = company.query("SELECT ?x { <gus_okafor> " + "/".join(["(<leads>|^<leads>)"] * 7) + " ?x }")
+    assert set(frame["answer"]) == set(company.query(f"SELECT ?x {{ {LEADS} }}", only="known")["answer"])
+    assert any(note.startswith("nothing is predicted: the query has over 64") for note in frame.attrs["notes"])
 
 
 def test_a_query_at_the_limits_is_answered(company):
@@ -127,7 +125,7 @@ def test_a_query_at_the_limits_is_answered(company):
     assert len(frame["steps"][0]) == 64
 
 
-@pytest.mark.parametrize("options", [{"top": 0}, {"beam": 0}, {"method": "best"}, {"only": "new"}])
+@pytest.mark.parametrize("options", [{"top": 0}, {"beam": 0}, {"method": "best"}, {"only": "new"}, {"timeout": 0}])
 def test_a_bad_option_is_refused(company, options):
     with pytest.raises(InputError, match=next(iter(options))):
         company.query(f"SELECT ?x {{ {LEADS} }}", **options)

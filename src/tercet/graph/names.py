@@ -82,6 +82,9 @@ class Names:
         typed = name[:_LONGEST_COMPARED].casefold()
         # Someone who types `mira` for http://example.org/mira is compared with the ends of the names.
         whole = re.search("[/#:]", typed) is not None
+        namespace = name.removesuffix(last_part(name))
+        if "://" in namespace and any(text.startswith(namespace) for text in self.names):  # or all would look alike
+            typed, whole = last_part(typed), False
         folded = [(text if whole else last_part(text)).casefold() for text in spellings]
         found = process.extract(typed, folded, scorer=fuzz.ratio, limit=_SUGGESTIONS, score_cutoff=_LEAST_SIMILARITY)
         best = [at for _, score, at in found if score >= found[0][1] - 15]

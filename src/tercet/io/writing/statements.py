@@ -46,8 +46,14 @@ def rdf_text(columns: Sequence[str], rows: Sequence[Row], format: str, attrs: Ma
 
 
 def _serialized(quads: list[Quad], format: str, prefixes: dict[str, str]) -> str:
-    # Other formats allow prefixes that Turtle does not, and rdflib misreads some of Turtle's escapes after a prefix.
-    plain = {prefix: namespace for prefix, namespace in prefixes.items() if _is_plain(prefix, namespace)}
+    # Other formats allow prefixes that Turtle does not, and rdflib cannot read a prefixed name that ends in a dot.
+    terms = (term for quad in quads for term in quad.triple if type(term) is NamedNode)
+    dotted = {term.value for term in terms if term.value.endswith(".")}
+    plain = {
+        prefix: namespace
+        for prefix, namespace in prefixes.items()
+        if _is_plain(prefix, namespace) and not any(name.startswith(namespace) for name in dotted)
+    }
     return (serialize(quads, format=_FORMATS[format], prefixes=plain) or b"").decode()
 
 

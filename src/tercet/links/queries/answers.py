@@ -97,9 +97,9 @@ class _Listing:
         rows: list[Row] = list(found)[:top]
         first = {part: cells_of([row[at] for row in rows]) for at, part in enumerate(PARTS)}
         literals = [cell if type(cell) is Literal else None for cell in first["tail"]]
-        first["tail"] = [cell.value if type(cell) is Literal else cell for cell in first["tail"]]
         frame = self._frame(first, {}, [found[row] for row in rows], known)
         if any(literal is not None for literal in literals):
+            frame["tail"] = [cell.value if type(cell) is Literal else cell for cell in first["tail"]]
             frame.insert(3, "datatype", [None if each is None else each.datatype.value for each in literals])
             frame.insert(4, "language", [None if each is None else each.language for each in literals])
         frame.attrs["constructed"] = True

@@ -24,7 +24,7 @@ from tercet.links.scoring.probabilities import probabilities
 
 _WIDTH, _WIDTH_PER_BEAM, _SHORTLIST_FACTOR = 20_000, 64, 4
 _BEAM_FACTOR = 8  # times a tree's default, since many of these queries name no entity to start from
-_EXPLAINED_AT_ONCE = 1000
+_EXPLAINED_AT_ONCE, _TIES_COMPARED = 1000, 16
 
 
 @dataclass
@@ -88,14 +88,18 @@ class RowFinder:
         facts = [_hop_facts(*pair) for pair in zip(found, shortlists, strict=True)]
         values = self._values({fact for of_branch in facts for of_row in of_branch for fact in of_row}, search.atoms)
 
-        best: dict[tuple[int, ...], tuple[float, int, int]] = {}
+        ways: dict[tuple[int, ...], list[tuple[float, int, int]]] = {}
         for number, solutions in enumerate(shortlists):
             for row, key in enumerate(solutions.keys(selected)):
-                score = _product(values.get(fact, 1.0) for fact in facts[number][row])
-                if score > best.get(key, (0,))[0]:
-                    best[key] = score, number, row
-        chosen = sorted(best.values(), key=lambda entry: -entry[0])[:count]
-        return [self._answer(found[number], shortlists[number], row, values) for _, number, row in chosen]
+                if score := _product(values.get(fact, 1.0) for fact in facts[number][row]):
+                    ways.setdefault(key, []).append((score, number, row))
+        answers = []
+        for of_row in sorted(ways.values(), key=lambda of_row: -max(of_row)[0])[:count]:
+            best = max(of_row)[0]
+            tied = [(number, row) for score, number, row in of_row if score == best][:_TIES_COMPARED]
+            chained = (self._answer(found[number], shortlists[number], row, values) for number, row in tied)
+            answers.append(min(chained, key=lambda answer: len(answer.chain)))
+        return answers
 
     def in_order(self, answers: list[Answer]) -> list[Answer]:
         """By the query's ORDER BY, and where that leaves a tie, as they were."""

@@ -48,7 +48,8 @@ def serve() -> None:
 def _rows(results: Any, columns: list[str] | None, kept: int, counted: int) -> tuple[list[tuple], int]:
     """The first rows, and how many there are, up to `counted`. Without columns, the rows are triples."""
     if isinstance(results, QueryBoolean):
-        return [()] * bool(results), int(bool(results))
+        results = [()] * bool(results)
+        return results[:kept], len(results)
     if columns is None:
         results = _distinct(results)
     rows = [

@@ -16,8 +16,6 @@ from tercet.links.queries.store_process import NAME_FUNCTION
 from tercet.links.queries.vocabulary import Vocabulary
 
 _FIRST, _REST = (Path("link", f"<{RDF}{name}>") for name in ("first", "rest"))
-_PATTERNS = ("statement", "values", "describe")
-_EXPRESSIONS = ("filter", "alias", "grouping", "having", "order")
 
 
 def parse(text: str, lookup: Lookup) -> Query:
@@ -36,7 +34,7 @@ class _Reader:
             tokens: list[Any] = declaration.children[1:]
             declare = self._vocabulary.declare_prefix if declaration.data == "prefix" else self._vocabulary.declare_base
             self._placed(tokens[0], declare, *tokens)
-        self._resolve(form, matched=True, in_template=False)
+        self._resolve(form)
         parts = {str(part.data): part for part in _trees(form)}
         numbers = {name: int(str(parts[name].children[1])) for name in ("limit", "offset") if name in parts}
         template = parts.get("template", parts.get("group")) if form.data == "construct" else None
@@ -62,28 +60,21 @@ class _Reader:
             notes=_notes(form, [name for name in selected if name not in variables(group)]),
         )
 
-    def _resolve(self, tree: Tree, matched: bool, in_template: bool) -> None:
+    def _resolve(self, tree: Tree, in_template: bool = False) -> None:
         """Finds what each name and literal means in its place."""
-        in_template = in_template or tree.data == "template"
-        matched = not in_template and (tree.data in _PATTERNS or (matched and tree.data not in _EXPRESSIONS))
-        vocabulary = self._vocabulary
+        in_template, vocabulary = in_template or tree.data == "template", self._vocabulary
         for part in tree.children:
             if isinstance(part, Tree):
-                self._resolve(part, matched, in_template)
+                self._resolve(part, in_template)
+            elif tree.data == "function" and part.type in ("NAME", "PREFIXED"):
+                self._meanings[part.start_pos] = Constant(str(self._placed(part, vocabulary.absolute, part)))
             elif part.type in ("NAME", "PREFIXED", "A", "LITERAL"):
-                if tree.data == "function":
-                    meaning: Any = Constant(str(self._placed(part, vocabulary.absolute, part)))
-                elif tree.data == "link":
-                    meaning = self._placed(part, vocabulary.link, part, matched=matched)
-                else:
-                    # A table has no absent names, so a misspelt one in a FILTER is refused as any other is.
-                    is_checked = matched or not (in_template or self._is_rdf or part.type == "PREFIXED")
-                    meaning = self._placed(part, vocabulary.term, part, matched=is_checked)
-                self._meanings[part.start_pos] = meaning
+                meaning = vocabulary.link if tree.data == "link" else vocabulary.term
+                self._meanings[part.start_pos] = self._placed(part, meaning, part, in_template)
 
-    def _placed(self, token: Token, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def _placed(self, token: Token, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return function(*arguments, **options)
+            return function(*arguments)
         except InputError as error:
             raise refusal(error.cause, self._text, token.start_pos or 0) from None
 

@@ -8,12 +8,13 @@ from pyoxigraph import Literal, NamedNode
 
 from tercet.errors import InputError
 from tercet.graph.names import Names
-from tercet.graph.rdf import RDF_TYPE
+from tercet.graph.rdf import RDF, RDF_TYPE, XSD
 from tercet.io.terms import iri, is_iri, node, read_terms
 from tercet.links.lookup import Lookup
 from tercet.links.queries.descriptions import described_predicates
 from tercet.links.queries.patterns import Constant, Path
 
+_DATATYPES = (XSD, f"{RDF}langString")
 _ABSENT_NOTED = 5  # finding the nearest spellings takes a pass over all names
 
 
@@ -37,8 +38,8 @@ class Vocabulary:
         if not is_iri(self.base):
             raise InputError("BASE must be an absolute IRI")
 
-    def term(self, token: Token, *, matched: bool = True) -> Constant:
-        """One that is not `matched` against the graph, as in a template, may be new to it."""
+    def term(self, token: Token, may_be_new: bool) -> Constant:
+        """In a template, a name may be new to the graph."""
         if token.type == "LITERAL":
             return Constant(self._literal(token))
         name, entities = self._spelled(token), self._lookup.entities
@@ -47,9 +48,9 @@ class Vocabulary:
             return Constant(str(node(entities.names[id])), id)
         if self._other_terms.matches(name):
             return Constant(str(iri(self._other_terms.names[self._other_terms.id(name)])))
-        return Constant(self._unknown(name, entities, matched))
+        return Constant(self._unknown(name, entities, may_be_new or name.startswith(_DATATYPES)))
 
-    def link(self, token: Token, *, matched: bool = True) -> Path:
+    def link(self, token: Token, may_be_new: bool) -> Path:
         name, relations, others = self._spelled(token), self._lookup.relations, self._other_predicates
         if relations.matches(name):
             id = relations.id(name)
@@ -58,7 +59,7 @@ class Vocabulary:
         if others.matches(name):
             return Path("link", str(iri(others.names[others.id(name)])), has_literals=True)
         predicates = Names.within(self._graph, [*dict.fromkeys(relations.names + others.names)], "relation")
-        return Path("link", self._unknown(name, predicates, matched))
+        return Path("link", self._unknown(name, predicates, may_be_new))
 
     def absolute(self, token: str) -> NamedNode:
         """The IRI of a function or a datatype."""
@@ -66,9 +67,9 @@ class Vocabulary:
             raise InputError(f"{name!r} is not an absolute IRI")
         return NamedNode(name)
 
-    def _unknown(self, name: str, names: Names, matched: bool) -> str:
+    def _unknown(self, name: str, names: Names, may_be_new: bool) -> str:
         text, may_be_absent = str(iri(name)), self._graph.rdf is not None and is_iri(name)
-        if not matched and (is_iri(name) or self._graph.rdf is None):
+        if may_be_new and (is_iri(name) or self._graph.rdf is None):
             return text
         if may_be_absent and (text in self.absent or len(self.absent) >= _ABSENT_NOTED):
             return text
