@@ -19,7 +19,8 @@ DESCRIBED = """
         rdf:object ?o ; tercet:probability ?probability OPTIONAL { ?statement tercet:reason ?reason } }"""
 PIZZAS = """@prefix : <http://e.org/> . @prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> .
 :Fish a :Topping ; rdfs:label "Peixe"@pt . :Q42 a :Topping ; rdfs:label "Queijo"@pt .
-:Ham a :Topping ; rdfs:label "Presunto"@pt-BR, "Fiambre"@pt-PT, "Cooked ham"@en . :Egg a :Topping ; rdfs:label "Eggs"@en ."""
+:Ham a :Topping ; rdfs:label "Presunto"@pt-BR, "Fiambre"@pt-PT, "Cooked ham"@en .
+:Egg a :Topping ; rdfs:label "Eggs"@en ."""
 
 
 def loaded(path):

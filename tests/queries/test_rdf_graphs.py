@@ -31,7 +31,7 @@ SELECT ?b ?n { ?b a :Book; :pages ?n. FILTER(?n -20 > 2*10+5 || !BOUND(?b)) } OR
 select distinct ?p ?q { ?s ?p ?o ; ?q [] filter(isLiteral(?o)) } order by asc(str(?p)) ?q
 SELECT ?b ?l { ?b rdfs:label ?l FILTER langMatches(lang(?l), 'PT') }
 SELECT ?b ?a { ?b rdfs:label "Tides"@en ; :author ?a }
-SELECT ?b ?d { ?b :out ?d FILTER(?d > "2019-01-01"^^xsd:date && DATATYPE(?d) = xsd:date) <http://example.org/b1> :cites ?b }
+SELECT * { ?b :out ?d FILTER(?d > "2019-01-01"^^xsd:date && DATATYPE(?d)=xsd:date) <http://example.org/b1> :cites ?b }
 SELECT ?b ?t { ?b :sold true ; :review [ :stars 4 ; :text ?t ] }
 SELECT ?b ?x { ?b :parts ( ?x :b3 ) }
 SELECT ?b ?x { ?b :parts/rdf:rest*/rdf:first ?x }

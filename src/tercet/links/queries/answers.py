@@ -72,7 +72,7 @@ class _Listing:
 
         others = [] if query.aggregates else variables(query.group)
         first, further = (
-            {column: cells_of([each.terms.get(name) for each in answers]) for name, column in columns.items()}
+            {column: self._cells([each.terms.get(name) for each in answers]) for name, column in columns.items()}
             for columns in column_names(query.selected, others)
         )
         if query.form == "ask" and self._only != "predicted":
@@ -95,7 +95,7 @@ class _Listing:
                 if triple not in taken:
                     found.setdefault(triple, each)
         rows: list[Row] = list(found)[:top]
-        first = {part: cells_of([row[at] for row in rows]) for at, part in enumerate(PARTS)}
+        first = {part: self._cells([row[at] for row in rows]) for at, part in enumerate(PARTS)}
         literals = [cell if type(cell) is Literal else None for cell in first["tail"]]
         frame = self._frame(first, {}, [found[row] for row in rows], known)
         if any(literal is not None for literal in literals):
@@ -134,6 +134,9 @@ class _Listing:
         except TooComplex:
             limits = f"{MAX_BRANCHES} alternatives or {MAX_PARTS} patterns"
             self._notes.append(f"{consequence}: the query has over {limits}, or clauses that wait for each other")
+
+    def _cells(self, terms: Sequence[str | None]) -> list:
+        return cells_of(terms, self._session.store.names)
 
     def _frame(self, first: dict, further: dict, answers: Sequence[Answer], known: int) -> pd.DataFrame:
         graph = self._run.graph

@@ -18,21 +18,27 @@ _GRAMMAR = r"""
     start: (prefix | base)* (select | construct | describe | ask)
     prefix: PREFIX PREFIXED NAME
     base: BASE NAME
-    select: SELECT (DISTINCT | REDUCED)? ("*" | (VARIABLE | alias)+) WHERE? group _modifiers
-    construct: CONSTRUCT (template WHERE? | WHERE) group _modifiers
-    describe: DESCRIBE ("*" | (VARIABLE | NAME | PREFIXED)+) (WHERE? group)? _modifiers
-    ask: ASK WHERE? group _modifiers
+    select: SELECT (DISTINCT | REDUCED)? _selection _where _modifiers
+    _selection: "*" | (VARIABLE | alias)+
+    _where: WHERE? group
+    construct: CONSTRUCT (template _where | WHERE group) _modifiers
+    describe: DESCRIBE ("*" | (VARIABLE | NAME | PREFIXED)+) _where? _modifiers
+    ask: ASK _where _modifiers
     alias: "(" _expression AS VARIABLE ")"
     template: "{" _triples? "}"
 
-    _modifiers: grouping? having? order? (limit offset? | offset limit?)? values?
+    _modifiers: _grouped _ordered values?
+    _grouped: grouping? having?
+    _ordered: order? _slice
+    _slice: (limit offset? | offset limit?)?
     grouping: GROUP BY (VARIABLE | alias | _constraint)+
     having: HAVING _constraint+
     order: ORDER BY (VARIABLE | DIRECTION? _constraint)+
     limit: LIMIT INTEGER
     offset: OFFSET INTEGER
 
-    group: "{" (select | _triples? (_part "."? _triples?)*) "}"
+    group: "{" (select | _triples? _further*) "}"
+    _further: _part "."? _triples?
     _part: union | optional | minus | graph | filter | bind | values
     union: group (UNION group)*
     optional: OPTIONAL group
@@ -60,17 +66,20 @@ _GRAMMAR = r"""
     repeat: _primary ("*" | "+" | "?")
     _primary: link | excluded | bracketed
     bracketed: "(" either ")"
-    excluded: "!" ("^"? link | "(" ("^"? link ("|" "^"? link)*)? ")")
+    excluded: "!" (_avoided | "(" (_avoided ("|" _avoided)*)? ")")
+    _avoided: "^"? link
     link: NAME | PREFIXED | A
 
     _constraint: "(" _expression ")" | function "(" _arguments? ")" | exists
     _expression: _compared (LOGICAL _compared)*
-    _compared: _signed (OPERATOR _signed)* (NOT? IN "(" _arguments? ")")? | SIGN? exists
+    _compared: _signed (OPERATOR _signed)* _among? | SIGN? exists
+    _among: NOT? IN "(" _listed? ")"
     _signed: SIGN? _operand
     _operand: VARIABLE | NAME | PREFIXED | LITERAL | "(" _expression ")" | call
     call: function "(" _arguments? ")"
     function: FUNCTION | AGGREGATE | NAME | PREFIXED
-    _arguments: DISTINCT? ("*" | _expression ("," _expression)*) (";" SEPARATOR "=" LITERAL)?
+    _arguments: DISTINCT? _listed (";" SEPARATOR "=" LITERAL)?
+    _listed: "*" | _expression ("," _expression)*
     exists: NOT? EXISTS group
 
     VARIABLE: /[?$]\w+/

@@ -38,6 +38,7 @@ class Store:
         self.entities = [str(node(name)) for name in graph.entities]
         self.relations = [str(iri(name)) for name in graph.relations]
         self.entity_ids = {text: id for id, text in enumerate(self.entities)}
+        self.names = dict(zip(self.entities + self.relations, graph.entities + graph.relations, strict=True))
         self.owner, self.lock = os.getpid(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -107,7 +108,8 @@ class Session:
                 reply = self.store.exchange(request)
             except EOFError:
                 self.time_left()
-                raise LimitError(f"the query was stopped at the limit of {_MAX_GIGABYTES} GB of memory") from None
+                cause = f"Oxigraph ran out of stack, or reached the limit of {_MAX_GIGABYTES} GB of memory"
+                raise LimitError(f"the query was stopped: {cause}") from None
         if isinstance(reply, str):
             raise InputError(f"the query is not valid SPARQL: {_cause(reply)}")
         if reply[1] > MAX_ROWS:

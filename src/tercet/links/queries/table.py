@@ -62,12 +62,12 @@ def answer_frame(
     return frame
 
 
-def cells_of(texts: Sequence[str | None]) -> list[Any]:
-    """From terms as N-Triples writes them."""
-    distinct = [text for text in dict.fromkeys(texts) if text is not None]
+def cells_of(texts: Sequence[str | None], names: Mapping[str, str]) -> list[Any]:
+    """From terms as N-Triples writes them. `names` has the graph's own."""
+    distinct = [text for text in dict.fromkeys(texts) if text is not None and text not in names]
     terms = (term if type(term) is Literal else name_of(term) for term in read_terms(distinct))
-    cells: dict[str | None, Any] = dict(zip(distinct, terms, strict=True))
-    return [cells.get(text) for text in texts]
+    cells: dict[str, Any] = dict(zip(distinct, terms, strict=True))
+    return [None if text is None else names.get(text) or cells[text] for text in texts]
 
 
 def _are_literals(cells: Sequence[Any]) -> bool:
