@@ -10,6 +10,7 @@ import rdflib
 import tercet
 from tercet import InputError, read_triples
 from tercet.io.writing.results import write_frame
+from tercet.links.languages import in_language
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:rdflib")
 
@@ -100,3 +101,12 @@ def test_a_language_that_cannot_apply_is_refused(write):
         read_triples(write("a.ttl", PIZZAS), language="Portuguese")
     with pytest.raises(InputError, match="language does not apply"):
         read_triples([("a", "r", "b")], language="pt")
+
+
+def test_a_saved_run_is_shown_in_another_language_as_if_trained_in_it(write, tmp_path):
+    path, table = write("a.ttl", PIZZAS), pd.DataFrame({"id": ["http://e.org/Egg"], "label": ["Mine"]})
+    run = tercet.train(path, labels=table, dim=4, epochs=1, device="cpu").run
+    assert in_language(run, "pt-PT").graph.labels == read_triples(path, labels=table, language="pt-PT").labels
+    assert in_language(in_language(run, "pt"), "en").graph.labels == run.graph.labels
+    with pytest.raises(InputError, match="languages are: en, pt, pt-br, pt-pt"):
+        in_language(run, "de")
