@@ -12,6 +12,7 @@ import pytest
 from tercet.links.queries.atoms import CalibratedAtoms
 
 VARIABLES = ("x", "y", "z")
+FILTER = "FILTER(!BOUND(?z) || STR(?x) < STR(?z))"
 NOTHING = frozenset()
 
 
@@ -55,11 +56,11 @@ class World:
         head, tail = (f"?{end}" if end in VARIABLES else f"<{end}>" for end in (head, tail))
         return f"{head} {text} {tail} .", solutions
 
-    def group(self, depth):
+    def group(self, depth, may_filter=True):
         text, solutions = self.triple()
         for _ in range(self.rng.choice([0, 1]) if depth == 0 else self.rng.choice([1, 2])):
             kind = self.rng.randrange(7) if depth else 0
-            more, others = self.triple() if kind < 2 else self.group(0)
+            more, others = self.triple() if kind < 2 else self.group(0, may_filter=kind != 4)
             known = [other for other in others if not other[1]]
             if kind == 2:
                 (second, seconds) = self.triple()
@@ -69,17 +70,21 @@ class World:
                 more = f"VALUES ?{name} {{ <{values[0]}> <{values[1]}> }}"
                 others = [({name: value}, NOTHING) for value in values]
             if kind == 4:
-                unmatched = [each for each in solutions if not joined([each], known)]
-                text, solutions = f"{text} OPTIONAL {more}", unmatched + joined(solutions, others)
+                more, kept = (f"{more[:-1]} {FILTER} }}", filtered) if self.rng.random() < 0.5 else (more, list)
+                unmatched = [each for each in solutions if not kept(joined([each], known))]
+                text, solutions = f"{text} OPTIONAL {more}", unmatched + kept(joined(solutions, others))
             elif kind == 5:
                 text = f"{text} MINUS {more}"
                 solutions = [s for s in solutions if not joined([s], [k for k in known if s[0].keys() & k[0].keys()])]
             else:
                 text, solutions = f"{text} {more}", joined(solutions, others)
-        if self.rng.random() < 0.25:
-            text += " FILTER(!BOUND(?z) || STR(?x) < STR(?z))"
-            solutions = [(b, assumed) for b, assumed in solutions if "z" not in b or b.get("x", "~") < b["z"]]
+        if may_filter and self.rng.random() < 0.25:
+            text, solutions = f"{text} {FILTER}", filtered(solutions)
         return f"{{ {text} }}", solutions
+
+
+def filtered(solutions):
+    return [(b, assumed) for b, assumed in solutions if "z" not in b or b.get("x", "~") < b["z"]]
 
 
 def composed(first, second):
@@ -122,8 +127,6 @@ def test_rows_are_oxigraphs_and_then_those_of_brute_force(barely_trained, seed):
         known, predicted = frame[frame["known"]], frame[~frame["known"]]
         exact = Counter(tuple(term and term.value for term in row) for row in store.query(text))
         assert Counter(rows_of(known, ["x", "y"])) == exact, text
-        if any("alternatives" in note for note in frame.attrs["notes"]):
-            continue
 
         best = {}
         for bindings, assumed in solutions:

@@ -24,10 +24,13 @@ class Rdf:
 
     def joined(self, later: Rdf) -> Rdf:
         """A prefix keeps its first meaning."""
+        literals = self.literals and later.literals and partial(_end_to_end, self.literals, later.literals)
         return Rdf(
             prefixes=later.prefixes | self.prefixes,
-            literals=self.literals and later.literals and partial(_end_to_end, self.literals, later.literals),
-            literal_predicates=tuple(dict.fromkeys(self.literal_predicates + later.literal_predicates)),
+            literals=literals,
+            literal_predicates=tuple(dict.fromkeys(self.literal_predicates + later.literal_predicates))
+            if literals
+            else (),
             language=self.language,
             hidden_labels=self.hidden_labels | later.hidden_labels,
         )
