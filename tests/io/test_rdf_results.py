@@ -91,9 +91,12 @@ def test_a_label_in_another_language_never_hides_a_readable_name(write, language
     assert ("no label is in the language de" in graph.reading["notes"]) == (language == "de")
 
 
-def test_a_label_that_is_not_shown_can_still_be_typed(write, tmp_path):
+def test_a_label_that_is_not_shown_can_still_be_typed_or_asked_for(cli, write, tmp_path):
     tercet.train(write("a.ttl", PIZZAS), out=tmp_path / "run", dim=4, epochs=1, device="cpu")
     assert tercet.load(tmp_path / "run").predict("Peixe", "a")["head"][0] == "http://e.org/Fish"
+    for flags, shown in (((), ":Fish"), (("--language", "pt"), "Peixe")):
+        table = cli("predict", tmp_path / "run", "--head", ":Fish", "--relation", "a", *flags).out
+        assert table.splitlines()[2].split()[0] == shown
 
 
 def test_a_language_that_cannot_apply_is_refused(write):

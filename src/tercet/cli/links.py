@@ -53,7 +53,7 @@ def predict(
         seen_in_role: Choose among those that already occur in this role of the relation.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    model = tercet.load(run, device)
+    model = tercet.load(run, device, output.language)
     output.check(model, questions, candidates_file)
     options = asdict(reading)
     if questions is None and candidates_file is not None:
@@ -90,7 +90,7 @@ def discover(
         seen_in_role: Choose among entities that already occur in their role of the relation.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    model = tercet.load(run, device)
+    model = tercet.load(run, device, output.language)
     output.check(model, candidates_file)
     limits: dict[str, Any] = {"type": type, "head_type": head_type, "seen_in_role": seen_in_role}
     limits["candidates"] = _candidates(candidates, candidates_file, None)
@@ -113,7 +113,7 @@ def score(
         false_facts: Triples verified to be false, against which to calibrate the probabilities.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    model = tercet.load(run, device)
+    model = tercet.load(run, device, output.language)
     output.check(model, file, false_facts)
     if false_facts is not None:
         model = model.calibrated(false_facts, reading.encoding, progress=True)
@@ -158,7 +158,7 @@ def doubts(run: Positional[Path], output: Printed, top: int = 20, folds: int = 5
         folds: The number of models to train, each without its share of the facts.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    model = tercet.load(run, device)
+    model = tercet.load(run, device, output.language)
     output.check(model)
     output.show(model.doubts(top, folds, progress=True))
 

@@ -33,7 +33,7 @@ def query(
         only: List just the known answers, or just the predicted ones.
         device: cpu, cuda and so on. Unset, the best one present.
     """
-    model = tercet.load(run, device)
+    model = tercet.load(run, device, output.language)
     output.check(model)
     if text == "-":
         text = sys.stdin.buffer.read(_MOST_BYTES_READ).decode("utf-8-sig", "replace")

@@ -24,6 +24,8 @@ class Output:
     """Short for --format json."""
     out: Path | None = None
     """Write the rows to this file: .csv, .tsv, .json, .parquet, .nt, .ttl or .trig."""
+    language: str | None = None
+    """The language of the RDF labels to show, such as de or pt-BR. Unset, as in training."""
 
     def check(self, model: LinkPredictor, *inputs: Path | None) -> None:
         """Refuse flags that contradict each other, or a file that must stay, before any work."""

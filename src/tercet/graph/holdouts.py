@@ -129,7 +129,7 @@ def priorities(graph: Graph, families: np.ndarray, seed: int, purpose: str = "ho
 def _chosen_relations(graph: Graph, families: np.ndarray, rule: HoldoutRule) -> tuple[int, ...] | None:
     if not rule.relations:
         return None
-    named = Names(graph.relations, graph.labels, "relation").ids(rule.relations)
+    named = Names.within(graph, graph.relations, "relation").ids(rule.relations)
     return tuple(np.flatnonzero(np.isin(families, families[named])).tolist())
 
 

@@ -40,9 +40,14 @@ if TYPE_CHECKING:
 
 
 @public
-def load(run: PathLike, device: str | None = None) -> LinkPredictor:
-    """Open a run folder, whichever device it was trained on."""
-    return LinkPredictor(read_run(open_run(run, "links"), choose_device(device)))
+def load(run: PathLike, device: str | None = None, language: str | None = None) -> LinkPredictor:
+    """Open a run folder, whichever device it was trained on. `language` chooses among an RDF graph's labels."""
+    loaded = read_run(open_run(run, "links"), choose_device(device))
+    if language is not None:
+        from tercet.links.languages import in_language
+
+        loaded = in_language(loaded, language)
+    return LinkPredictor(loaded)
 
 
 @public
@@ -286,7 +291,7 @@ class LinkPredictor:
         return {"split": split if triples is None else None, "measured_before_refit": run.refit is not None, **result}
 
     def query(self, text: str, top: int | None = None, *, only: str | None = None, **options: Any) -> "pd.DataFrame":
-        """The best answers to a tree-shaped SPARQL query, known ones first: `top` of them, or its LIMIT, or else 10.
+        """The best answers to a SPARQL query, known ones first: `top` of them, or its LIMIT, or else 10.
 
         `only` keeps to the "known" or the "predicted" answers. `options` are the fields of `SearchOptions`.
         """
