@@ -18,7 +18,6 @@ from torchbiggraph.config import parse_config
 from torchbiggraph.train import train_and_report_stats
 
 from tercet.graph.holdouts import HoldoutRule, hold_out
-from tercet.graph.split import PARTS
 from tercet.io.sources import read_split
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
@@ -29,8 +28,8 @@ from tercet.links.scoring.scorer import Scorer
 
 
 def measured(split, model, seconds):
-    scorer, true = Scorer(split.graph, model), split.triples(*PARTS)
-    ranked = {f"{part}_mrr": evaluate(scorer, true, split.part(part))["mrr"] for part in ("valid", "test")}
+    scorer = Scorer(split.graph, model)
+    ranked = {f"{part}_mrr": evaluate(scorer, split, split.part(part))["mrr"] for part in ("valid", "test")}
     return {"seconds": seconds, **ranked}
 
 

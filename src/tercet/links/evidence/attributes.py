@@ -8,7 +8,7 @@ import torch
 from tercet.graph.graph import Graph
 from tercet.graph.index import reverse
 from tercet.links.evidence.explanation import by_likeness
-from tercet.links.evidence.inquiry import Inquiry, Proposals
+from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Masses, Reason, Source, fits_dense
 from tercet.links.evidence.traits import Seen, Trait, read_trait, trait_names
@@ -17,7 +17,7 @@ from tercet.links.options import TrainOptions
 from tercet.seeds import stream
 
 _MOST_TRAITS, _PAIRS, _FEWEST_PAIRS = 8, 20_000, 20
-_PROPOSED, _FLOOR, _WIDEST_GAP = 30, 1e-4, 30.0
+_PROPOSED, _FLOOR = 30, 1e-4
 _WORTH_SAYING, _TRAITS_NAMED = 1.0, 3
 _MASSES = ("near", "alike", "alike_back", "closest", "around")
 
@@ -73,7 +73,7 @@ class AttributeEvidence(Source):
             if weight > 0:
                 likeness.add_(trait.closeness_to(heads), alpha=weight)
         likeness.numpy()[heads, np.arange(len(heads))] = likeness.numpy()[inquiry.known.degrees == 0] = -np.inf
-        near = likeness.sub_(likeness.amax(0).clamp_(min=-1e4)).clamp_(min=-_WIDEST_GAP / 3).exp_()
+        near = likeness.sub_(likeness.amax(0).clamp_(min=-1e4)).clamp_(min=-WIDEST_GAP / 3).exp_()
         closest = near**3
         masses = {"near": near, "closest": knowledge.carried(closest / closest.sum(0), relations)}
         near = near / near.sum(0)

@@ -6,15 +6,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tercet.graph.index import reverse
-from tercet.links.evidence.inquiry import Inquiry, Proposals
-from tercet.links.evidence.knowledge import hide
+from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
 from tercet.links.evidence.source import Cells, Features, Findings, Source
 from tercet.sparse import SparseMatrix
 
 SCORE = "embedding.score"
-_CELLS_AT_ONCE = 1 << 11
 _FAVOURITES = 40
-_WIDEST_GAP = 30.0  # between scores; past it, exponentials would be denormal, and slow
 
 
 class EmbeddingEvidence(Source):
@@ -44,8 +41,10 @@ class _Scores(Findings):
 class LikenessEvidence(Source):
     """The score from the candidate's side, and how like its row is to the head's and to those of the known answers."""
 
-    name = "likeness"
-    network = dict.fromkeys((f"likeness.{name}" for name in ("back", "log_share", "length", "to_head", "to_answers")), 1.0)
+    name, presumed = "likeness", True
+    network = dict.fromkeys(
+        (f"likeness.{name}" for name in ("back", "log_share", "length", "to_head", "to_answers")), 1.0
+    )
 
     def examine(self, inquiry: Inquiry) -> Findings:
         return _Likeness(inquiry)
@@ -55,7 +54,7 @@ class _Likeness(Findings):
     def __init__(self, inquiry: Inquiry) -> None:
         self._inquiry = inquiry
         heads, relations = inquiry.questions
-        shares, self._log_total = new_shares(inquiry)
+        shares, self._log_total = inquiry.new_shares
         self.cells, self.chances = (
             inquiry.best(shares, _FAVOURITES) if inquiry.rows.columns is None else _among(inquiry, shares)
         )
@@ -79,20 +78,11 @@ class _Likeness(Findings):
         )
         return {
             "likeness.back": back,
-            "likeness.log_share": (score - self._log_total[cells.questions]).clip(-_WIDEST_GAP, 0),
+            "likeness.log_share": (score - self._log_total[cells.questions]).clip(-WIDEST_GAP, 0),
             "likeness.length": np.log1p(lengths),
             "likeness.to_head": to_head / (lengths + 1e-6),
             "likeness.to_answers": (to_answers - itself) / (others * lengths + 1e-6),
         }
-
-
-def new_shares(inquiry: Inquiry) -> tuple[Tensor, np.ndarray]:
-    """The embedding's softmax over the answers that are not settled, and the log of its denominator."""
-    scores = inquiry.knowledge.restrict(inquiry.embedding_scores.clone(), *inquiry.questions, inquiry.rows.columns)
-    hide(scores, *inquiry.settled, inquiry.rows.columns)
-    best = scores.amax(1, keepdim=True).clamp_(min=-1e4)
-    totals = scores.sub_(best).clamp_(min=-_WIDEST_GAP).exp_().sum(1, keepdim=True)
-    return scores.div_(totals), (best + totals.log())[:, 0].numpy()
 
 
 def _among(inquiry: Inquiry, shares: Tensor) -> Proposals:

@@ -12,10 +12,12 @@ from torch import Tensor
 from tercet.devices import product
 from tercet.graph.arrays import is_among, run_starts
 from tercet.graph.index import FactIndex
-from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.knowledge import Knowledge, hide
 from tercet.links.models import Model
 from tercet.links.ranking import require_finite
 
+WIDEST_GAP = 30.0
+"""Between logits. Past it, products of their exponentials would be denormal, and slow."""
 _GROUP = 16
 _LEAST_CHANCE, _BEST_CHANCE = 1e-3, 0.5
 
@@ -89,6 +91,15 @@ class Inquiry:
     def embedding_scores(self) -> Tensor:
         """(questions, the entities of `rows`), on the CPU."""
         return require_finite(product(self.queries, self.rows.table.T)).cpu()
+
+    @cached_property
+    def new_shares(self) -> tuple[Tensor, np.ndarray]:
+        """The embedding's softmax over the answers that are not settled, and the log of its denominator."""
+        scores = self.knowledge.restrict(self.embedding_scores.clone(), *self.questions, self.rows.columns)
+        hide(scores, *self.settled, self.rows.columns)
+        best = scores.amax(1, keepdim=True).clamp_(min=-1e4)
+        totals = scores.sub_(best).clamp_(min=-WIDEST_GAP).exp_().sum(1, keepdim=True)
+        return scores.div_(totals), (best + totals.log())[:, 0].numpy()
 
     def best(self, merits: Tensor, count: int) -> Proposals:
         """Up to so many new answers to each question, by merits of shape (questions, entities) that are above 0.

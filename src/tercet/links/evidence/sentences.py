@@ -13,7 +13,7 @@ from tercet.graph.index import both_directions, reverse
 from tercet.links.evidence.embedding_evidence import products_at
 from tercet.links.evidence.encoding import encode
 from tercet.links.evidence.explanation import by_likeness
-from tercet.links.evidence.inquiry import Inquiry, Proposals
+from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Masses, Reason, Source
 from tercet.links.lookup import Lookup
@@ -23,7 +23,6 @@ from tercet.seeds import stream
 _HIDDEN, _BATCH, _RATE = 512, 1024, 0.004
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 4, 60, 700
 _SHARPNESS = 20.0  # from cosines to logits
-_WIDEST_GAP = 30.0  # between logits; past it, exponentials would be denormal, and slow
 _PROPOSED, _FLOOR, _WORTH_SAYING = 30, 1e-5, 0.6
 _MASSES = ("mapped", "near", "alike", "alike_back", "around", "around_mapped")
 _COSINES = ("to_head", "to_map", "to_answers", "to_neighbours")
@@ -121,7 +120,7 @@ class _Compared(Masses):
 
 def _shares(cosines: Tensor) -> Tensor:
     """(entities, questions): near 1 for the closest, and falling fast."""
-    return cosines.sub_(1).mul_(_SHARPNESS).clamp_(min=-_WIDEST_GAP).exp_()
+    return cosines.sub_(1).mul_(_SHARPNESS).clamp_(min=-WIDEST_GAP).exp_()
 
 
 def _mapped(weights: dict[str, Tensor], heads: Tensor, relations: Tensor) -> Tensor:

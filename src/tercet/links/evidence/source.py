@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse
+import torch
 from torch import Tensor
 
 from tercet.graph.graph import Graph
@@ -52,7 +54,7 @@ class Findings:
 
 
 class Masses(Findings):
-    """Tables of shape (entities, questions). A feature is log(1 + value / floor), with the value's sign."""
+    """Tables of shape (entities, questions). A feature is log(1 + value / floor)."""
 
     def __init__(self, proposals: Proposals, tables: Mapping[str, tuple[Tensor, float]]) -> None:
         (self.cells, self.chances), self._tables = proposals, tables
@@ -64,8 +66,13 @@ class Masses(Findings):
         }
 
 
+def as_table(rows: scipy.sparse.csr_array) -> Tensor:
+    """Sparse (questions, entities) -> dense (entities, questions)."""
+    return torch.from_numpy(rows.T.toarray(order="C"))
+
+
 def logged(values: np.ndarray, floor: float | np.ndarray) -> np.ndarray:
-    return np.copysign(np.log1p(np.abs(values) / floor), values)
+    return np.log1p(values / floor)
 
 
 def fits_dense(graph: Graph) -> bool:
@@ -87,6 +94,8 @@ class Source:
     """The features that the blend's network reads, each with the factor that brings it to about unit size."""
     optional: ClassVar[bool] = True
     """Whether it is dropped where the validation facts do not support it."""
+    presumed: ClassVar[bool] = False
+    """Whether it helps on most graphs, and so is kept where the validation facts are too few to tell."""
     dense: ClassVar[bool] = False
     """Whether it works out a value for every entity."""
 

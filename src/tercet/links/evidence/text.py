@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse
-import torch
 from torch import Tensor
 
 from tercet.graph.graph import Graph
@@ -13,7 +12,7 @@ from tercet.graph.index import reverse
 from tercet.links.evidence.explanation import by_likeness
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Findings, Masses, Reason, Source, fits_dense
+from tercet.links.evidence.source import Findings, Masses, Reason, Source, as_table, fits_dense
 from tercet.links.evidence.words import Terms, Texts, Vocabulary, grams, stem, stems, words
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
@@ -125,7 +124,7 @@ class TextEvidence(Source):
 
     def _compared(self, queries: scipy.sparse.csr_array, field: str) -> Tensor:
         """(entities, questions)."""
-        return torch.from_numpy((queries @ self._postings[field]).T.toarray(order="C"))
+        return as_table(queries @ self._postings[field])
 
     @cached_property
     def _whole(self) -> scipy.sparse.csr_array:

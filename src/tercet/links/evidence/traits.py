@@ -12,7 +12,7 @@ from tercet.graph.attributes import Attribute
 from tercet.graph.graph import Graph
 from tercet.io.facts.account import time_text
 from tercet.links.evidence.inquiry import Inquiry
-from tercet.links.evidence.source import Cells, Features, logged
+from tercet.links.evidence.source import Cells, Features, as_table, logged
 from tercet.sparse import SparseMatrix
 
 _NEAR = 0.01  # of the range of quantiles: differences below this hardly count
@@ -69,13 +69,13 @@ class Category:
         return self._members.host[first].multiply(self._members.host[second]).sum(1)
 
     def closeness_to(self, heads: np.ndarray) -> Tensor:
-        return self._members @ torch.from_numpy(self._members.host[heads].T.toarray())
+        return self._members @ as_table(self._members.host[heads])
 
     def examine(self, inquiry: Inquiry) -> Seen:
         """`usual` is how often heads of the head's level have a given tail of the candidate's, beside all tails."""
         members, (heads, relations) = self._members, inquiry.questions
         same = self.closeness_to(heads)
-        liked = members @ torch.from_numpy((inquiry.answer_shares @ members.host).T.toarray())
+        liked = members @ as_table(inquiry.answer_shares @ members.host)
         answers = inquiry.knowledge.carried(same, relations)
         by_level = (members.T @ answers) / torch.from_numpy(self._sizes + 1)[:, None]
         tables = {

@@ -2,41 +2,60 @@
 
 from typing import Self
 
-import torch
+import numpy as np
 
+from tercet.graph.graph import Graph
 from tercet.graph.index import reverse
-from tercet.links.evidence.embedding_evidence import new_shares
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Findings, Masses, Source, fits_dense
+from tercet.links.evidence.source import Findings, Masses, Source, as_table, fits_dense
 from tercet.links.options import TrainOptions
 
-_STEPS, _FLOOR, _PROPOSED = 7, 1e-5, 40
-_NAMES = (*range(2, _STEPS + 1), "alike", "alike_back", "answers1", "answers2", "model1", "model2", "sharp")
+_STEPS, _SPARSE_STEPS, _SPARSE_BELOW = 5, 7, 5  # walks fade more slowly under so many facts an entity
+_FLOOR, _PROPOSED = 1e-5, 40
+_OTHERS = ("alike", "alike_back", "near_answers", "like_answers", "near_favourites")
 
 
 class WalkEvidence(Source):
-    name, dense = "walks", True
-    network = dict.fromkeys((f"walks.{name}" for name in _NAMES), 0.3)
+    """Besides the mass after each number of steps:
+
+    alike, alike_back: the mass after two steps, carried along the asked relation each way.
+    near_answers, like_answers: the mass one and two steps from the known answers.
+    near_favourites: the mass one step from the embedding's softmax.
+    """
+
+    name, dense, presumed = "walks", True, True
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+        self.network = dict.fromkeys((f"walks.{name}" for name in (*range(2, steps + 1), *_OTHERS)), 0.3)
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
-        return cls() if fits_dense(knowledge.graph) else None
+        graph = knowledge.graph
+        if not fits_dense(graph):
+            return None
+        return cls(_SPARSE_STEPS if len(graph.facts) < _SPARSE_BELOW * len(graph.entities) else _STEPS)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"steps": np.array([self._steps])}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
+        return cls(int(arrays["steps"][0]))
 
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
         links = knowledge.links
-        mass = torch.from_numpy(links.host[heads].T.toarray(order="C"))
-        tables = {}
-        for step in range(2, _STEPS + 1):
-            tables[str(step)] = mass = links @ mass
-        tables["alike"] = knowledge.carried(tables["2"], relations)
-        tables["alike_back"] = knowledge.carried(tables["2"], reverse(relations))
-        tables["answers1"] = torch.from_numpy((inquiry.answer_shares @ links.host).T.toarray(order="C"))
-        tables["answers2"] = links @ tables["answers1"]
-        tables["model1"] = links @ new_shares(inquiry)[0].T
-        tables["model2"] = links @ tables["model1"]
-        tables["sharp"] = tables["3"] - tables["5"]
-        even, odd = tables["2"] + tables["4"], tables["3"] + tables["5"]
+        masses = {"2": as_table(links.host[heads] @ links.host)}
+        for step in range(2, self._steps):
+            masses[str(step + 1)] = links @ masses[str(step)]
+        masses["alike"] = knowledge.carried(masses["2"], relations)
+        masses["alike_back"] = knowledge.carried(masses["2"], reverse(relations))
+        masses["near_answers"] = as_table(inquiry.answer_shares @ links.host)
+        masses["like_answers"] = links @ masses["near_answers"]
+        masses["near_favourites"] = links @ inquiry.new_shares[0].T
+        # Between users and items, say, only the odd steps reach an answer.
+        even, odd = masses["2"] + masses["4"], masses["3"] + masses["5"]
         proposals = Proposals.joined(inquiry.best(even.T, _PROPOSED), inquiry.best(odd.T, _PROPOSED))
-        return Masses(proposals, {f"walks.{name}": (table, _FLOOR) for name, table in tables.items()})
+        return Masses(proposals, {f"walks.{name}": (table, _FLOOR) for name, table in masses.items()})

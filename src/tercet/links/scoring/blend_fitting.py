@@ -76,9 +76,9 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
         fewer = [other for other in kept if other is not source]
         without = trial(fewer)
         leads = (without[0] - losses).numpy()
-        gains[source.name] = float(leads.mean())
-        # A small graph's facts can show little, and there a source costs little too.
-        if leads.mean() + leads.std() / len(np.unique(aside)) ** 0.5 < _LEAST_GAIN:
+        gains[source.name] = gain = float(leads.mean())
+        error = leads.std() / len(np.unique(aside)) ** 0.5
+        if not (gain + error > _LEAST_GAIN if source.presumed else gain > max(_LEAST_GAIN, error)):
             kept, (losses, blended, _) = fewer, without
     if blended <= _CLEARLY_WORSE * plain:
         return unblended

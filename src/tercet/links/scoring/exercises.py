@@ -10,6 +10,7 @@ from tercet.graph.arrays import occur_in
 from tercet.graph.forecasts import step_by_step
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, with_mirrors_lent
+from tercet.graph.mirrors import find_mirrors
 from tercet.graph.split import Holdout, Split, TrainingSplit
 from tercet.links.models import Model, with_weights
 from tercet.links.scoring.scorer import Scorer
@@ -20,6 +21,7 @@ FEWEST_FACTS = 100
 _SMALL_GRAPH = 10_000  # facts: up to here, a fold's training takes a second or two
 _FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 4, 400
 _NEWCOMER_SHARE, _MOST_NEWCOMERS, _FACTS_PER_NEWCOMER = 0.1, 500, 8
+_OFTEN_MIRRORED = 0.5
 _LATEST_SHARE = 0.4  # of a dated graph's training facts: its one fold
 _FEWEST_STEPS, _MOST_STEPS, _INDEXED_FACTS = 2, 30, 3_000_000  # each step indexes the graph anew
 
@@ -45,7 +47,14 @@ class Exercise:
         lent = with_mirrors_lent(TrainingSplit(self.scorer.graph, Facts(self.triples), self.draw))
         if lent.graph is self.scorer.graph:
             return self
-        return replace(self, scorer=replace(self.scorer, graph=lent.graph), triples=lent.valid.triples)
+        # The draw could not take the absent image of a training fact, so that is no wrong answer either.
+        triples, entities = self.scorer.graph.triples, len(lent.graph.entities)
+        images = [
+            np.insert(triples[triples[:, 1] == relation][:, ::-2], 1, mirror, axis=1)
+            for relation, mirror, _ in find_mirrors(triples, entities, _OFTEN_MIRRORED)
+        ]
+        scorer = replace(self.scorer, graph=lent.graph)
+        return replace(self, scorer=scorer, triples=lent.valid.triples, true=np.concatenate([self.true, *images]))
 
 
 def validation_exercise(scorer: Scorer, split: TrainingSplit) -> Exercise:
