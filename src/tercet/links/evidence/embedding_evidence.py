@@ -56,7 +56,7 @@ class _Likeness(Findings):
         heads, relations = inquiry.questions
         shares, self._log_total = inquiry.new_shares
         self.cells, self.chances = (
-            inquiry.best(shares, _FAVOURITES) if inquiry.rows.columns is None else _among(inquiry, shares)
+            inquiry.best(shares.clone(), _FAVOURITES) if inquiry.rows.columns is None else _among(inquiry, shares)
         )
 
         model = inquiry.rows.model

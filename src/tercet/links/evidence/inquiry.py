@@ -105,9 +105,10 @@ class Inquiry:
         """Up to so many new answers to each question, by merits of shape (questions, entities) that are above 0.
 
         Settled answers come too, as they would if they were new. A tie for the last place takes none of its entities.
+        The merits are overwritten.
         """
         heads, relations = self.questions
-        merits = self.knowledge.restrict(merits.clone(), heads, relations)
+        merits = self.knowledge.restrict(merits, heads, relations)
         merits.numpy()[self.settled] = merits.numpy()[np.arange(len(heads)), heads] = 0
         values, entities = (part.numpy() for part in largest(merits, count + 1))
         cells = np.arange(len(heads))[:, None] * self.known.entities + entities
@@ -135,9 +136,12 @@ class Inquiry:
 def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`topk` of each row. They lie in the groups with the largest peaks, which are several times as quick to find."""
     groups = values.shape[1] // _GROUP
-    if groups <= 4 * count:
+    if groups <= 2 * count:
         return values.topk(min(count, values.shape[1]))
-    peaks = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
+    if values.is_contiguous():
+        peaks = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
+    else:  # a transposed table is read in its own order
+        peaks = values.T[: groups * _GROUP].reshape(_GROUP, -1).amax(0).view(groups, -1).T
     members = peaks.topk(count, sorted=False).indices[..., None] + groups * torch.arange(_GROUP)
     columns = torch.cat([members.flatten(1), torch.arange(groups * _GROUP, values.shape[1]).expand(len(values), -1)], 1)
     best = values.gather(1, columns).topk(count)

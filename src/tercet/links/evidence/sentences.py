@@ -84,7 +84,7 @@ class SentenceEvidence(Source):
             "around": knowledge.links @ near,
             "around_mapped": knowledge.links @ tails,
         }
-        merits = tails, near, masses["alike"] + masses["around"]
+        merits = tails.clone(), near.clone(), masses["alike"] + masses["around"]
         proposals = Proposals.joined(*(inquiry.best(each.T, _PROPOSED) for each in merits))
         centres = (
             torch.from_numpy(each @ vectors.numpy()) for each in (inquiry.answer_shares, knowledge.links.host[heads])

@@ -13,7 +13,7 @@ DECAYS = {"fast": 2.0, "slow": 0.8, "ever": 0.0}
 """An event counts as age^−decay. Age is in steps, and 1 at the last known event, so a gap in the data fades nothing."""
 FAST, SLOW, EVER = range(3)
 _RATE_SPANS, _LEAST_RATE = (2, 8, 64), 2e-3  # the spans are in steps
-RATES = tuple(f"log_{of}_rate_{span}" for of in ("question", "head", "graph") for span in _RATE_SPANS)
+RATES = tuple(f"log_{of}_rate_{span}" for of in ("question", "head") for span in _RATE_SPANS)
 _REMEMBERED_COUNTS = 1 << 22
 
 
@@ -61,10 +61,10 @@ class Timeline:
         return counts
 
     def log_rates(self, heads: np.ndarray, relations: np.ndarray) -> dict[str, np.ndarray]:
-        """By the names in `RATES`: the distinct facts a step, lately, of each question, of its head and of the graph."""
+        """By the names in `RATES`: the distinct facts a step, lately, of each question and of its head."""
         starts, counts = self._known.spans(heads, relations)
-        firsts, everything = self._known.head_starts, np.full(len(heads), len(self._known))
-        bounds = (starts, starts + counts), (firsts[heads], firsts[heads + 1]), (0 * everything, everything)
+        firsts = self._known.head_starts
+        bounds = (starts, starts + counts), (firsts[heads], firsts[heads + 1])
         rates = np.concatenate(
             [self._running_rates[:, stops] - self._running_rates[:, starts] for starts, stops in bounds]
         )

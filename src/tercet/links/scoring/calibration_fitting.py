@@ -38,7 +38,8 @@ _MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
 
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
 _MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
-_FORECAST_START = dict.fromkeys((*_READ, *RATES), 0.0) | {"log_share_of_new": 0.5, "log_question_rate_8": 0.5}
+# Counts of all time only grow, and would drift from the steps that were fitted on, so a forecast reads none.
+_FORECAST_START = dict.fromkeys(("log_best_share", *RATES), 0.0) | {"log_share_of_new": 0.5, "log_question_rate_8": 0.5}
 _VERIFIED_START = dict.fromkeys(_MISSING_START, 0.0)
 
 
