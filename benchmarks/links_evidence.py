@@ -182,11 +182,16 @@ def _day_by_day(model, events):
 
 def _disguised(events, rng):
     codes, names = pd.factorize(events[["source", "target"]].to_numpy().ravel())
-    return events.assign(**dict(zip(("source", "target"), disguises(len(names), rng)[codes].reshape(-1, 2).T, strict=True)))
+    return events.assign(
+        **dict(zip(("source", "target"), disguises(len(names), rng)[codes].reshape(-1, 2).T, strict=True))
+    )
 
 
 def icews(data, arguments):
-    parts = [table(data / "time" / "icews14" / f"{part}.tsv.gz", "source relation target time") for part in ("train", "valid", "test")]
+    parts = [
+        table(data / "time" / "icews14" / f"{part}.tsv.gz", "source relation target time")
+        for part in ("train", "valid", "test")
+    ]
     events = _disguised(pd.concat(parts), np.random.default_rng(0)).astype({"time": int})
     file, start = Path(SCRATCH.name) / "icews.csv", int(parts[2].time.astype(int).min())
     events[events.time < start].to_csv(file, index=False)
@@ -231,7 +236,9 @@ def text(data, arguments):
 def airports(data, arguments):
     """A tenth of the airports lose all their rows, and are asked for their routes to the others."""
     folder = data / "tables" / "air-routes"
-    edges = pd.read_csv(folder / "edges.csv.gz", dtype=str).set_axis(["id", "source", "target", "relation", "dist"], axis=1)
+    edges = pd.read_csv(folder / "edges.csv.gz", dtype=str).set_axis(
+        ["id", "source", "target", "relation", "dist"], axis=1
+    )
     routes = edges[edges.relation == "route"][["source", "relation", "target"]]
     new = set(routes.source.drop_duplicates().sample(frac=0.1, random_state=0))
     known = routes[~routes.source.isin(new) & ~routes.target.isin(new)]

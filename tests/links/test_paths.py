@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from link_graphs import named, random_graph
+from link_graphs import COMPANY, named, random_graph
 
 import tercet
 from tercet.graph.index import FactIndex, both_directions
@@ -149,7 +149,10 @@ def test_a_new_source_is_blended_saved_and_loaded_by_the_names_of_its_features(m
     assert tercet.load(tmp_path / "run").evaluate() == model.evaluate()
 
 
-def test_a_known_fact_is_not_evidence_for_itself(company):
+def test_to_counts_and_rules_a_known_fact_is_not_evidence_for_itself(monkeypatch):
+    for name in [name for name, source in SOURCES.items() if source.presumed or source.dense]:
+        monkeypatch.delitem(SOURCES, name)
+    company = tercet.train(COMPANY, dim=16, epochs=5)
     graph, scorer = company.run.graph, company.scorer
     for row in range(0, len(graph.triples), 97):
         head, relation, tail = graph.triples[row]

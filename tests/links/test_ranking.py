@@ -8,7 +8,7 @@ from link_graphs import named, random_graph, random_split
 from tercet import TercetError
 from tercet.graph import index as facts
 from tercet.graph.index import FactIndex
-from tercet.graph.split import PARTS
+from tercet.graph.split import PARTS, Split
 from tercet.links import ranking
 from tercet.links.embedding.validation import Validator
 from tercet.links.models import with_weights

@@ -43,7 +43,7 @@ def usual_step(times: np.ndarray, clock: Clock) -> float:
     spans = _USUAL_SPANS if clock == "date" else np.outer(10.0 ** np.arange(-6, 16), [1, 2, 5]).ravel().tolist()
     for span in spans:
         most = _MOST_SHORT_STEPS if clock == "date" and span < _DAY else _MOST_STEPS
-        if span >= 0.9 * resolution and whole / span <= min(most, max(_FEWEST_STEPS, len(times))):
+        if span >= 0.9 * resolution and whole / span <= min(most, max(_FEWEST_STEPS, 2 * len(times))):
             return float(span)
     return float(spans[-1])
 
@@ -77,7 +77,8 @@ def step_by_step(graph: Graph, asked: Facts, most: int, *, quiet_too: bool = Fal
 
     The graph must hold all that is to count as history, the asked facts too.
     """
-    assert graph.forecast is not None and asked.times is not None
+    assert graph.forecast is not None
+    assert asked.times is not None
     numbers = step_numbers(asked.times, graph.forecast.step)
     busy = steps = np.unique(numbers)
     if quiet_too:

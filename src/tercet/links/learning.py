@@ -1,7 +1,7 @@
 """From a split to a finished run: train, gather evidence, blend, calibrate, measure, and learn the holdouts."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,11 @@ from tercet.links.scoring.calibration_fitting import Calibrator, calibrate_again
 from tercet.links.scoring.evaluation import evaluate, measures_anything
 from tercet.links.scoring.exercises import (
     Exercise,
-    newcomer_exercises,
     validation_exercise,
     validation_exercises,
     with_folds,
 )
+from tercet.links.scoring.newcomers import fit_newcomers, newcomer_exercise
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.splitting import learned_parts
 from tercet.progress import Progress
@@ -56,24 +56,21 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
     if not shards.leads:
         return run
 
-    exercises, gains = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
+    exercises, newcomers, gains = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
     sources, blend = tuple(exercises[0].scorer.sources), exercises[0].scorer.blend
     record |= account_of_evidence(split.graph, sources, blend is not None, gains)
     run = replace(run, sources=sources, blend=blend, record=record)
     if sources:
         job.progress.say(describe_evidence(record, rule_count(sources)))
     if false is None:
-        calibrator = Calibrator(exercises, options)
-        calibration = measured = calibrator.fit()
-        if measured is not None and run.refit is not None and split.graph.forecast is None:
-            test = split.triples("test") if "test" in run.refit.parts else no_triples()
-            calibration = calibrator.refit(measured, run.scorer, test)
+        run = _calibrated(run, exercises, newcomers, options)
     else:
         exercise = validation_exercise(run.measured_scorer, training).with_mirrors_lent()
-        calibration = measured = calibrate_against(exercise, false, options.seed)
-    if calibration is None:
+        verified = calibrate_against(exercise, false, options.seed)
+        run = replace(run, calibration=verified, measured_calibration=verified)
+    if run.calibration is None:
         job.progress.say("too few held-out or false triples to calibrate, so predictions will have no probability")
-    return replace(run, calibration=calibration, measured_calibration=measured)
+    return run
 
 
 def with_measurement(run: Run, options: TrainOptions) -> Run:
@@ -104,16 +101,33 @@ def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) 
     return Refit(parts, refitted.collected(job.shards, len(whole.entities)))
 
 
-def _blended_exercises(
-    job: Job, split: TrainingSplit, embedding: Embedding, options: TrainOptions
-) -> tuple[list[Exercise], dict[str, float]]:
-    """Those of the validation facts come first. Their scorers have the sources and the blend that they support.
+def _calibrated(run: Run, exercises: list[Exercise], newcomers: Exercise | None, options: TrainOptions) -> Run:
+    calibrator = Calibrator(exercises, options)
+    if (measured := calibrator.fit()) is None:
+        return run
+    delivered = measured
+    if measured.meaning == "missing":
+        if run.refit is not None:
+            test = run.split.triples("test") if "test" in run.refit.parts else no_triples()
+            delivered = calibrator.refit(measured, run.scorer, test)
+        if newcomers is not None and run.blend is not None:
+            weights = fit_newcomers(newcomers, options.seed)
+            measured, delivered = (replace(each, newcomers=weights) for each in (measured, delivered))
+    return replace(run, calibration=delivered, measured_calibration=measured)
 
-    With them comes the gain of each optional source.
-    """
+
+class _Exercises(NamedTuple):
+    held_out: list[Exercise]
+    """Those of the validation facts come first."""
+    newcomers: Exercise | None
+    gains: dict[str, float]
+
+
+def _blended_exercises(job: Job, split: TrainingSplit, embedding: Embedding, options: TrainOptions) -> _Exercises:
+    """Their scorers have the sources and the blend that they support."""
     scorer = Scorer(split.graph, embedding.model)
     if not options.paths or options.recipe == "paper":
-        return validation_exercises(scorer, split), {}
+        return _Exercises(validation_exercises(scorer, split), None, {})
     scorer.sources = [source for kind in SOURCES.values() if (source := kind.fit(scorer.knowledge, options))]
     quiet = Job(job.device, Progress(False))
 
@@ -121,8 +135,9 @@ def _blended_exercises(
         return quiet.train(f"fold_{number}", TrainingSplit(graph), embedding.members[0].repeated()).model
 
     exercises = with_folds(scorer, split, options.seed, train_fold)
-    lessons = [exercise.with_mirrors_lent() for exercise in exercises] + newcomer_exercises(scorer, split, options.seed)
-    blend, sources, gains = fit_blend(lessons, options)
-    for exercise in exercises:
+    newcomers = newcomer_exercise(scorer, split, options.seed)
+    further = [] if newcomers is None else [newcomers]
+    blend, sources, gains = fit_blend([exercise.with_mirrors_lent() for exercise in exercises] + further, options)
+    for exercise in exercises + further:
         exercise.scorer.blend, exercise.scorer.sources = blend, sources
-    return exercises, gains
+    return _Exercises(exercises, newcomers, gains)

@@ -51,7 +51,7 @@ def write_run(run: Run, folder: RunFolder) -> None:
     _write_holdout_tables(run, folder)
 
     embedding, blend = run.embedding, run.blend
-    paths: dict[str, Mapping[str, Any]] = {source.name: source.arrays() for source in run.sources}
+    paths: dict[str, dict[str, Any]] = {source.name: source.arrays() for source in run.sources}
     model: dict[str, Any] = dict.fromkeys(("refit", "blend", *_CALIBRATIONS))
     model["members"] = [
         {"settings": _stored(each.settings, _SETTINGS), "history": each.history} for each in embedding.members
@@ -67,6 +67,7 @@ def write_run(run: Run, folder: RunFolder) -> None:
         if calibration is not None:
             model[key] = _stored(calibration, _same("meaning missing features"))
             paths[key] = _stored(calibration, _CALIBRATION)
+            paths[key] |= {"newcomers": calibration.newcomers}
             paths["mirror_images"] = _stored(calibration.mirror_images, _MIRROR_IMAGES)
     folder.write_arrays(_WEIGHTS, _weights(run.delivered))
     folder.write_arrays(_LAST, _flat({"last": embedding.last.state_dict()}))
@@ -117,6 +118,7 @@ def _calibration(model: dict[str, Any], paths: dict[str, dict[str, Any]], key: s
         missing=described["missing"],
         features=tuple(described["features"]),
         mirror_images=MirrorImages(**_fields(paths["mirror_images"], _MIRROR_IMAGES)),
+        newcomers=paths[key].get("newcomers", np.empty(0)),
         **_fields(paths[key], _CALIBRATION),
     )
 

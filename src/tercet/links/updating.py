@@ -75,7 +75,7 @@ def _with_facts(split: Split, added: Facts) -> Split:
 
 
 def _with_new_relations(run: Run) -> Run:
-    """Rules are mined again, except in a forecast, and the blend and calibration treat the new relations as typical ones."""
+    """Except in a forecast, rules are mined again. The blend and calibration take the new relations as typical."""
     graph = run.split.graph
     options = TrainOptions(**{name: run.record["options"][name] for name in ("recipe", "effort", "seed")})
     sources, relations = run.sources, len(graph.relations)

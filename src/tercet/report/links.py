@@ -92,6 +92,8 @@ def _calibration(model: LinkPredictor, part: str) -> list[str]:
     scope = f"The top answers to {check.questions:,} questions, from the model that never saw the holdouts. "
     if run.calibration.meaning == "missing":
         scope += f"The {part} facts play the missing ones, with the probabilities set to their share. "
+    elif run.calibration.meaning == "forecast":
+        scope += f"They forecast one step of the {part} facts, from all earlier ones. "
     else:
         scope += f"These probabilities are not meant for top answers, of which only the {part} facts count as true. "
     scope += f"They add up to {check.probabilities.sum():,.0f}, and {check.found.sum():,} answers are such facts."
@@ -123,7 +125,9 @@ def _samples(model: LinkPredictor) -> list[str]:
     for answer in records(answers):
         triple = answer["head"], answer["relation"], answer["tail"]
         chains = records(model.explain(*triple, top=1)) if model.run.sources else []
-        reason = f"{chains[0]['chain']} (confidence {chains[0]['confidence']:.2f})" if chains else "no chain of facts"
+        reason = chains[0]["chain"] if chains else "no chain of facts"
+        if chains and chains[0]["confidence"] is not None:
+            reason += f" (confidence {chains[0]['confidence']:.2f})"
         names = {part: answer.get(f"{part}_label", answer[part]) for part in ("head", "relation", "tail")}
         rows.append(names | {"probability": answer["probability"], "reason": reason})
     return [page.paragraph("The best new tail for some heads and relations."), page.table(rows)] if rows else []

@@ -22,11 +22,16 @@ _FLOORS = np.array([[1e-4], [1e-2], [0.3]], np.float32)  # by decay: about what 
 _CONTACTS, _PARTNERS_PROPOSED, _OTHERS_PROPOSED = 100, 80, 20
 _COUNTED = ("same", "any", "follows", "share", "tail", "role", "other_role", "question", "head")
 _INDIRECT = ("contacts_fast", "contacts_slow", "contacts_answers")
+LATELY = tuple(f"history.{name}" for name in ("same_fast", "any_fast", "follows_fast", "same_last", "any_last"))
+"""The features that say whether a fact is due, which its share among the answers cannot."""
 _POPULARITY = ("history.tail_slow", "history.role_slow")
 
 
 class HistoryEvidence(Source):
-    """`follows[r, q]` is how often directed relation r joins a pair within a few steps after q did, for each such q."""
+    """`follows[r, q]` is how often directed relation r joins a pair in the few steps after q did, on average.
+
+    `follows_next` counts just the first of those steps.
+    """
 
     name, optional = "history", False
     linear = _POPULARITY
@@ -36,8 +41,8 @@ class HistoryEvidence(Source):
         0.3,
     )
 
-    def __init__(self, follows: scipy.sparse.csr_array) -> None:
-        self.follows = follows
+    def __init__(self, follows_next: scipy.sparse.csr_array, follows: scipy.sparse.csr_array) -> None:
+        self.follows_next, self.follows = follows_next, follows
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
@@ -53,26 +58,33 @@ class HistoryEvidence(Source):
             (np.ones(len(rows), np.float32), (rows, timeline.relations[timeline.positions])), shape
         )
         happened.data[:] = 1
-        follows = scipy.sparse.csr_array((known.directed_relations,) * 2, dtype=np.float32)
+        by_lag = []
         for lag in range(1, _FOLLOWS_WITHIN + 1):
             later = find(meetings, meetings + lag)
-            follows += happened[later[later >= 0]].T @ happened[later >= 0]
-        return cls(scipy.sparse.csr_array(follows / (happened.sum(0) + _UNSEEN_EVENTS)[None]))
+            pairs = happened[later[later >= 0]].T @ happened[later >= 0]
+            by_lag.append(scipy.sparse.csr_array(pairs / (happened.sum(0) + _UNSEEN_EVENTS)[None]))
+        return cls(by_lag[0], sum(by_lag[1:], by_lag[0]))
 
     def extended(self, graph: Graph) -> Self:
         return self.restore(self.arrays(), graph)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        follows = self.follows.tocoo()
-        return {"later": follows.row, "earlier": follows.col, "shares": follows.data.astype(np.float32)}
+        arrays: dict[str, np.ndarray] = {}
+        for name, table in (("next", self.follows_next.tocoo()), ("soon", self.follows.tocoo())):
+            arrays |= {f"{name}.later": table.row, f"{name}.earlier": table.col, f"{name}.shares": table.data}
+        return arrays
 
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
-        shape = (2 * len(graph.relations),) * 2
-        return cls(scipy.sparse.csr_array((arrays["shares"], (arrays["later"], arrays["earlier"])), shape))
+        def table(name: str) -> scipy.sparse.csr_array:
+            places = arrays[f"{name}.later"], arrays[f"{name}.earlier"]
+            return scipy.sparse.csr_array((arrays[f"{name}.shares"], places), (2 * len(graph.relations),) * 2)
+
+        return cls(table("next"), table("soon"))
 
     def examine(self, inquiry: Inquiry) -> Findings:
-        return _Past(inquiry, self.follows[inquiry.questions.relations].toarray())
+        next_step, soon = (each[inquiry.questions.relations].toarray() for each in (self.follows_next, self.follows))
+        return _Past(inquiry, np.stack([next_step, soon, soon]))  # by decay
 
     def reasons(self, knowledge: Knowledge, lookup: Lookup, triple: list[int], top: int) -> list[Reason]:
         """The pair's own past: the same fact first, then what most often leads to it."""
@@ -91,7 +103,8 @@ class HistoryEvidence(Source):
             start, end = map(lookup.entities.label, fact[0, ::2])
             count, last = round(float(timeline.counts[EVER, position])), timeline.last_time(position)
             text = f"{start} -[{lookup.relations.label(fact[0, 1])}]-> {end} happened "
-            text += f"{'once' if count == 1 else f'{count:,} times, last'} {'on' if graph.clock == 'date' else 'at'} {time_text(last, graph.clock)}"
+            text += "once" if count == 1 else f"{count:,} times, last"
+            text += f" {'on' if graph.clock == 'date' else 'at'} {time_text(last, graph.clock)}"
             if timeline.relations[position] == asked:
                 rows.append(reason("recurrence", text, graph.named(fact), count))
             else:
@@ -131,7 +144,7 @@ class _Past(Findings):
         counts, earlier = timeline.counts[:, positions], timeline.relations[positions]
         is_same = earlier == relations[asked]
         by_tie = np.concatenate(
-            [counts * is_same, counts, counts * follows[asked, earlier], np.ones((1, len(asked)), np.float32)]
+            [counts * is_same, counts, counts * follows[:, asked, earlier], np.ones((1, len(asked)), np.float32)]
         )
         self._pairs = pairs = _Sums(asked * known.entities + known.tails[positions], by_tie)
         recency = 1 / timeline.last_ages[positions]

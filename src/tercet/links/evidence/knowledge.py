@@ -128,7 +128,7 @@ class Knowledge:
 
     @cached_property
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each way that a row of the graph's facts can be read: the row's number, and that reading's place in `known`."""
+        """Each way that a row of facts can be read: the row's number, and that reading's place in `known`."""
         triples = self.graph.facts.triples
         both_ways = np.flatnonzero(np.isin(triples[:, 1], self.graph.undirected))
         readings = both_directions(np.concatenate([triples, triples[both_ways, ::-1]]))

@@ -27,7 +27,7 @@ _OF_DESCRIPTIONS = ("name", "mentions", "mentioned")
 
 
 class TextEvidence(Source):
-    """Each field is an (entities, terms) matrix. Names and descriptions share a vocabulary, and spellings have theirs."""
+    """Each field is an (entities, terms) matrix. Spellings have one vocabulary, and the others share one."""
 
     name, dense = "text", True
 

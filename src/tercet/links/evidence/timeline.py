@@ -22,7 +22,8 @@ class Timeline:
 
     def __init__(self, knowledge: Knowledge) -> None:
         graph, self._known = knowledge.graph, knowledge.known
-        assert graph.forecast is not None and graph.facts.times is not None
+        assert graph.forecast is not None
+        assert graph.facts.times is not None
         rows, self.positions = knowledge.occurrences
         self.times, self._step = graph.facts.times[rows], graph.forecast.step
         self._latest = float(self.times.max())

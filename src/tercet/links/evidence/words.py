@@ -127,8 +127,8 @@ class Vocabulary(NamedTuple):
     def vectors(self, terms: Terms, emphasis: np.ndarray | float = 1.0) -> scipy.sparse.csr_array:
         """(texts, terms), with rows of length 1. Words that no other text has count towards that length."""
         columns = find(self.hashes, terms.hashes)
-        weights = np.append(self.rarities, self.rarities.max(initial=1))[columns] * emphasis
-        lengths = np.sqrt(np.bincount(terms.rows, weights**2, terms.texts))
+        weights = np.append(self.rarities, self.rarities.max(initial=0))[columns] * emphasis
+        lengths = np.sqrt(np.bincount(terms.rows, weights**2, terms.texts)).clip(min=1e-9)
         values, listed = (weights / lengths[terms.rows]).astype(np.float32), columns >= 0
         return scipy.sparse.csr_array(
             (values[listed], (terms.rows[listed], columns[listed])), (terms.texts, len(self.hashes))

@@ -111,19 +111,6 @@ class _Lessons:
         seen = table.network[table.vouchers > 0] if table.vouchers.count_nonzero() > 1 else table.network.flatten(0, 1)
         self._centres, self._scales = seen.mean(0), seen.std(0) + 0.1
         table.network.sub_(self._centres).div_(self._scales)
-        import os
-
-        if os.environ.get("DUMP"):
-            torch.save(
-                dict(
-                    table=tuple(table),
-                    linear=self._whole.linear_features,
-                    network=self._whole.network_features,
-                    directed=self._directed,
-                    sources=[s.name for s in self._sources],
-                ),
-                os.environ["DUMP"],
-            )
 
     def of(self, sources: list[Source]) -> tuple[Blend, Table]:
         """An unfitted blend of some of the sources, and the table as if they were all."""

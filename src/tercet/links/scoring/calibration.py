@@ -39,6 +39,8 @@ class Calibration:
     hidden_bias: np.ndarray
     output: np.ndarray
     mirror_images: MirrorImages = field(default_factory=MirrorImages.none)
+    newcomers: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The weights for an entity that has attributes but no facts, if any could be fitted."""
 
     def logits(self, measured: Features, relations: np.ndarray) -> Tensor:
         sides = torch.from_numpy(np.stack([measured[name] for name in self.features], axis=-1))

@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from tercet.graph.index import forwards
+from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.timeline import RATES
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.calibration import Calibration, fit_weights
@@ -39,7 +40,10 @@ _MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
 _MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
 # Counts of all time only grow, and would drift from the steps that were fitted on, so a forecast reads none.
-_FORECAST_START = dict.fromkeys(("log_best_share", *RATES), 0.0) | {"log_share_of_new": 0.5, "log_question_rate_8": 0.5}
+_FORECAST_START = dict.fromkeys(("log_best_share", *RATES, *LATELY), 0.0) | {
+    "log_share_of_new": 0.5,
+    "log_question_rate_8": 0.5,
+}
 _VERIFIED_START = dict.fromkeys(_MISSING_START, 0.0)
 
 

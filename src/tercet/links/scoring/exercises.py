@@ -12,15 +12,13 @@ from tercet.graph.graph import Facts, Graph
 from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, with_mirrors_lent
 from tercet.graph.mirrors import find_mirrors
 from tercet.graph.split import Holdout, Split, TrainingSplit
-from tercet.links.models import Model, with_weights
+from tercet.links.models import Model
 from tercet.links.scoring.scorer import Scorer
-from tercet.seeds import stream
 
 FEWEST_FACTS = 100
 """With fewer validation facts than this, a small graph also exercises on folds of its training facts."""
 _SMALL_GRAPH = 10_000  # facts: up to here, a fold's training takes a second or two
 _FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 4, 400
-_NEWCOMER_SHARE, _MOST_NEWCOMERS, _FACTS_PER_NEWCOMER = 0.1, 500, 8
 _OFTEN_MIRRORED = 0.5
 _LATEST_SHARE = 0.4  # of a dated graph's training facts: its one fold
 _FEWEST_STEPS, _MOST_STEPS, _INDEXED_FACTS = 2, 30, 3_000_000  # each step indexes the graph anew
@@ -63,30 +61,6 @@ def validation_exercise(scorer: Scorer, split: TrainingSplit) -> Exercise:
     if draw is None:
         draw = Holdout("user", (), len(split.valid) / (len(split.valid) + len(graph.facts)))
     return Exercise(scorer, triples[~occur_in(triples, graph.triples)], graph.stated_by(split.valid), draw)
-
-
-def newcomer_exercises(scorer: Scorer, split: TrainingSplit, seed: int) -> list[Exercise]:
-    """Where some entities have attributes but no facts: one in which others lose their facts and rows, and ask."""
-    graph, degrees, rng = split.graph, scorer.known.degrees, stream(seed, "newcomers")
-    described = scorer.knowledge.described
-    newcomers, others = np.flatnonzero(described & (degrees == 0)), np.flatnonzero(described & (degrees > 0))
-    if not len(newcomers) or not len(others):
-        return []
-    askers = rng.permutation(others)[: min(_MOST_NEWCOMERS, math.ceil(_NEWCOMER_SHARE * len(others)))]
-    is_hidden = np.isin(graph.facts.triples[:, ::2], askers)
-    hidden, rest = graph.facts[is_hidden.any(1)], graph.with_facts(graph.facts[~is_hidden.any(1)])
-    triples = rng.permutation(Facts(graph.facts.triples[is_hidden.sum(1) == 1]).distinct(graph.undirected).triples)
-    if not len(rest.facts) or not len(triples):
-        return []
-    # A hub would crowd out the others, and newcomers are seldom hubs.
-    own = np.where(np.isin(triples[:, 0], askers), triples[:, 0], triples[:, 2])
-    triples = triples[rng.random(len(triples)) * degrees[own] < _FACTS_PER_NEWCOMER]
-    weights = scorer.model.state_dict()
-    rows = weights["entities"].clone()
-    rows[askers] = rows[rng.choice(newcomers, len(askers))]
-    model = with_weights(type(scorer.model).__name__.lower(), weights | {"entities": rows})
-    true = np.concatenate([graph.stated_by(hidden), graph.stated_by(split.valid)])
-    return [Exercise(replace(scorer, graph=rest, model=model), triples, true, Holdout("seed", (), 0.0), askers=askers)]
 
 
 def validation_exercises(scorer: Scorer, split: TrainingSplit) -> list[Exercise]:

@@ -5,6 +5,7 @@ import numpy as np
 from tercet.graph.index import both_directions
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.calibration import Calibration
+from tercet.links.scoring.newcomers import newcomer_chances
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import measure
 
@@ -17,18 +18,36 @@ def probabilities(
     """NaN without a calibration, and for a triple about an entity of which nothing is known."""
     if calibration is None:
         return np.full(len(triples), np.nan)
-    chances = calibration.probability(measured or measure(scorer, triples), triples[:, 1])
+    measured = measured or measure(scorer, triples)
+    chances = calibration.probability(measured, triples[:, 1])
     mirrored = calibration.mirror_images.probability(scorer.known, triples)
     chances = np.where(np.isnan(mirrored), chances, mirrored)
     if calibration.meaning == "missing":
         heads, relations, _ = both_directions(triples).T
         chances[~scorer.sorts.suit(heads, relations).reshape(2, -1).all(0)] *= _WRONG_SORT
+    for side, rows in enumerate(newcomers(scorer, calibration, triples).T):
+        if rows.any():
+            of_side = {name: values[side, rows] for name, values in measured.items()}
+            chances[rows] = newcomer_chances(calibration.newcomers, of_side)
     chances[~scorer.knowledge.admit(triples)] = 0
     if calibration.meaning != "even":
-        chances[strangers(scorer, triples).any(1)] = np.nan
+        chances[unjudged(scorer, calibration, triples).any(1)] = np.nan
     return chances
 
 
 def strangers(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     """(n, 2): whether the head, and the tail, is in no known fact."""
     return scorer.known.degrees[triples[:, ::2]] == 0
+
+
+def newcomers(scorer: Scorer, calibration: Calibration | None, triples: np.ndarray) -> np.ndarray:
+    """(n, 2): whether it is a stranger that its attributes speak for, while the other end is no stranger."""
+    unknown = strangers(scorer, triples)
+    if calibration is None or not len(calibration.newcomers):
+        return np.zeros_like(unknown)
+    return unknown & ~unknown[:, ::-1] & scorer.knowledge.described[triples[:, ::2]]
+
+
+def unjudged(scorer: Scorer, calibration: Calibration | None, triples: np.ndarray) -> np.ndarray:
+    """(n, 2): whether it is a stranger of which nothing can be said."""
+    return strangers(scorer, triples) & ~newcomers(scorer, calibration, triples)

@@ -9,6 +9,7 @@ import torch
 from tercet.graph.arrays import find
 from tercet.graph.index import FactIndex, both_directions, reverse
 from tercet.links.evidence.embedding_evidence import SCORE
+from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.inquiry import Questions
 from tercet.links.evidence.source import Features
 from tercet.links.evidence.timeline import Timeline
@@ -69,6 +70,7 @@ class Shares:
         self._known, self.questions, self._columns = scorer.known, evidence.inquiry.questions, columns
         scored = scorer.score(evidence)
         cells, self._others, self._embedding = scored.cells, scored.of_columns, evidence.inquiry.embedding_scores
+        self._lately = {name: scored.features[name] for name in LATELY if name in scored.features}
         self._ids, scores = cells.ids, scored.of_cells.clip(min=_LOWEST)
         self.cells = Answers(
             cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known
@@ -92,6 +94,11 @@ class Shares:
         """Cells that were among the block's candidates."""
         places = np.searchsorted(self._ids, rows * self._known.entities + entities)
         return Answers(*(values[places] for values in self.cells))
+
+    def lately(self, rows: np.ndarray, entities: np.ndarray) -> Features:
+        """Of such cells, in a forecast that reads the history."""
+        places = np.searchsorted(self._ids, rows * self._known.entities + entities)
+        return {name: values[places] for name, values in self._lately.items()}
 
     def above(self, least_log_shares: np.ndarray) -> Answers:
         """The new answers whose share of their question's new ones passes its limit."""
@@ -178,11 +185,12 @@ def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Fe
     """Each feature as (2, n): of the tail given the head, then of the head given the tail."""
     facts = both_directions(triples).astype(np.int64)
     facts[:, 1] = scorer.asked_as(facts[:, 1])
-    askers, measured = Askers(facts), {name: np.empty(len(facts)) for name in FEATURES}
+    askers, measured = Askers(facts), {name: np.zeros(len(facts)) for name in FEATURES + LATELY}
     heads, relations, _ = facts[askers.firsts].T
     for questions, shares in share_blocks(scorer, heads, relations, width, askers):
         numbers, rows = askers.of(questions)
-        for name, values in shares.features(shares.at(rows, facts[numbers, 2])).items():
+        cells = rows, facts[numbers, 2]
+        for name, values in (shares.features(shares.at(*cells)) | shares.lately(*cells)).items():
             measured[name][numbers] = values
     if scorer.graph.forecast is not None:
         measured |= scorer.knowledge.derived(Timeline).log_rates(facts[:, 0], facts[:, 1])

@@ -1,0 +1,231 @@
+"""Walks, weights, text and attributes."""
+
+import string
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from link_graphs import COMPANY
+
+import tercet
+from tercet.graph.graph import Facts, Graph
+from tercet.links.evidence import encoding
+from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions, largest
+from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.source import Cells
+from tercet.links.evidence.text import TextEvidence
+from tercet.links.evidence.walks import WalkEvidence
+from tercet.links.evidence.words import Texts, words
+from tercet.links.models import with_weights
+from tercet.links.options import TrainOptions
+
+QUICK = {"dim": 8, "epochs": 2}
+seeded = settings(max_examples=20, deadline=None, derandomize=True)
+
+
+def features_of(source, graph, heads, relations):
+    generator, entities = torch.Generator().manual_seed(0), len(graph.entities)
+    tables = {"entities": entities, "relations": 2 * len(graph.relations)}
+    model = with_weights("distmult", {name: torch.randn(rows, 4, generator=generator) for name, rows in tables.items()})
+    ids = np.arange(len(heads) * entities)
+    findings = source.examine(Inquiry(Knowledge(graph), Questions(heads, relations), EntityRows(model)))
+    features = findings.features(Cells(ids, *np.divmod(ids, entities), ids < 0))
+    return {name: values.reshape(len(heads), entities) for name, values in features.items()}
+
+
+def made_up_words(count, rng):
+    return ["".join(letters) for letters in rng.choice(list(string.ascii_lowercase), (count, 7))]
+
+
+@seeded
+@given(st.integers(0, 10**6), st.integers(1, 900), st.booleans())
+def test_the_largest_values_are_those_of_a_sort(seed, width, transposed):
+    values = torch.rand(width, 3, generator=torch.Generator().manual_seed(seed)).T
+    found, places = largest(values if transposed else values.contiguous(), 5)
+    assert torch.equal(found, values.sort(descending=True).values[:, :5])
+    assert torch.equal(values.gather(1, places), found)
+
+
+@seeded
+@given(st.integers(0, 10**6))
+def test_walks_match_powers_of_the_matrix(seed):
+    triples = Facts(np.random.default_rng(seed).integers([9, 2, 9], size=(14, 3)).astype(np.int32)).distinct().triples
+    facts = np.zeros((4, 9, 9))
+    for head, relation, tail in triples:
+        facts[2 * relation, head, tail] = facts[2 * relation + 1, tail, head] = 1
+    linked = facts.max(0)
+    step = linked / np.sqrt(np.outer(linked.sum(1), linked.sum(1))).clip(min=1)
+    relations, heads = np.divmod(np.arange(36), 9)
+    answers = facts[relations, heads] / facts[relations, heads].sum(1, keepdims=True).clip(min=1)
+    plain = {count: np.linalg.matrix_power(step, count)[heads] for count in range(2, 6)}
+    plain |= {"near_answers": answers @ step, "like_answers": answers @ step @ step}
+    plain["alike"] = np.einsum("qe,qet->qt", plain[2], facts[relations])
+    plain["alike_back"] = np.einsum("qe,qte->qt", plain[2], facts[relations])
+    features = features_of(WalkEvidence(5), Graph(list("abcdefghi"), ["r", "s"], Facts(triples)), heads, relations)
+    for name, masses in plain.items():
+        np.testing.assert_allclose(features[f"walks.{name}"], np.log1p(masses / 1e-5), rtol=1e-4)
+
+
+def test_text_similarity_is_the_cosine_of_tf_idf():
+    names = ["red fox", "red wolf", "grey wolf", "grey red hen", "grey fox"]
+    graph = Graph(names, ["r"], Facts(np.array([[0, 0, 1]], np.int32)))
+    counts = np.array([[word in name.split() for word in ("red", "fox", "wolf", "grey", "hen")] for name in names])
+    vectors = counts * np.log(5 / counts.sum(0).clip(min=2))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    features = features_of(TextEvidence.fit(Knowledge(graph), TrainOptions()), graph, np.arange(5), np.zeros(5, int))
+    np.testing.assert_allclose(features["text.whole"], np.log1p(vectors[:, :4] @ vectors[:, :4].T / 0.03), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *[(code, "") for code in ("00123", "user_17", "/m/02mjmr", "Q42", "JFK", "_:b", "http://a.org/item/9")],
+        ("http://a.org/Johnny_Cash", "johnny cash"),
+        ("hasBaseTopping", "has base topping"),
+        ("Café no. 12b", "cafe no"),
+        ("東京都", "東京 京都 都"),
+    ],
+)
+def test_numbers_and_codes_are_no_text(name, text):
+    assert " ".join(words(Texts.of(Graph([name], ["r"], Facts())).names[0])) == text
+
+
+def test_walks_lift_a_poor_embedding_and_no_paths_turns_them_off():
+    rng = np.random.default_rng(0)
+    starts = rng.integers(600, size=1500)
+    edges = pd.DataFrame({"source": starts, "target": (starts + rng.integers(1, 12, 1500)) % 600})
+    blended, plain = (tercet.train(edges, undirected=True, paths=paths, **QUICK) for paths in (True, False))
+    assert blended.summary()["evidence"]["gains"]["walks"] > 0.05
+    assert blended.evaluate()["comparison"]["better"]
+    assert plain.summary()["evidence"]["used"] == []
+
+
+@pytest.fixture(scope="module")
+def library():
+    """Each book has one fact that its neighbours cannot tell: the topic that its blurb names. Twenty have no facts."""
+    rng = np.random.default_rng(0)
+    topics, fillers, topic_of = made_up_words(30, rng), made_up_words(50, rng), rng.integers(30, size=720)
+    blurbs = [" ".join(rng.permutation([topics[topic], *rng.choice(fillers, 3)])) for topic in topic_of]
+    facts = [(f"b{book}", "about", f"t{topic_of[book]}") for book in range(700)]
+    facts += [(f"b{book}", "shelf", f"s{rng.integers(5)}") for book in range(700)]
+    return facts, pd.DataFrame({"id": [f"b{book}" for book in range(720)], "blurb": blurbs}), topic_of, topics
+
+
+def test_descriptions_predict_explain_and_survive_saving(library, tmp_path):
+    facts, labels, topic_of, topics = library
+    tercet.train(facts, labels=labels, holdout_relations=["about"], holdout=0.2, out=tmp_path, **QUICK)
+    model = tercet.load(tmp_path)
+    assert model.evaluate()["tails"]["mrr"] > 0.8
+    best = model.predict(questions=[(f"b{book}", "about", None) for book in range(700, 720)], top=1)
+    assert np.mean(best["tail"] == [f"t{topic}" for topic in topic_of[700:]]) >= 0.8
+    assert "problem" not in best
+    assert best["probability"].between(0, 1).all()
+    assert topics[topic_of[700]] in model.explain("b700", "about", f"t{topic_of[700]}")["chain"][0]
+    assert len(model.update([("b900", "new_relation", "t1")]).predict("b900", "about")) == 10
+
+
+def test_text_that_validation_does_not_support_is_dropped(library):
+    facts, labels, *_ = library
+    shuffled = labels.assign(blurb=np.random.default_rng(0).permutation(labels["blurb"].to_numpy()))
+    model = tercet.train(facts, labels=shuffled, **QUICK)
+    assert "text" in model.summary()["evidence"]["dropped"]
+    assert "text" not in [source.name for source in model.run.sources]
+
+
+def test_a_text_model_is_needed_only_for_training_and_new_texts(library, tmp_path, monkeypatch):
+    facts, labels, topic_of, _ = library
+    rng = np.random.default_rng(0)
+    meanings = rng.standard_normal((31, 16))
+    blurbs = made_up_words(len(labels), rng)  # no two share a word, so only the encoder can tell
+    meaning_of = dict(zip(blurbs, topic_of, strict=True))
+
+    def encode(texts, **_):
+        vectors = meanings[[meaning_of.get(text, 30) for text in texts]]
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(encoding, "load_encoder", lambda *_: SimpleNamespace(encode=encode))
+        grown = tercet.train(facts, labels=labels.assign(blurb=blurbs), text_model="mock", **QUICK)
+        grown.update([("a new book", "shelf", "s1")]).save(tmp_path)
+    model = tercet.load(tmp_path)
+    assert model.predict("b705", "about")["tail"][0] == f"t{topic_of[705]}"
+    assert "like meaning" in model.explain("b705", "about", f"t{topic_of[705]}")["chain"][0]
+
+
+def test_a_text_model_without_text_or_files_is_refused_before_training(tmp_path):
+    with pytest.raises(tercet.InputError, match="numbers or codes"):
+        tercet.train([("1", "r", "2")], text_model="any")
+    with pytest.raises(tercet.InputError, match=r"cannot be loaded|tercet\[text\]"):
+        tercet.train(COMPANY, text_model=str(tmp_path), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_numbers_and_categories_place_an_entity_that_has_no_facts(tmp_path):
+    rng = np.random.default_rng(0)
+    towns = pd.DataFrame(
+        {"id": range(440), "km": rng.random(440), "gauge": rng.choice(["wide", "narrow"], 440), "age": rng.random(440)}
+    )
+    gaps = np.abs(towns.km.to_numpy()[:, None] - towns.km.to_numpy()) + (
+        towns.gauge.to_numpy()[:, None] != towns.gauge.to_numpy()
+    )
+    linked = (gaps < 0.02) & np.triu(rng.random((440, 440)) < 0.6, 1)
+    edges = pd.DataFrame(np.argwhere(linked[:400, :400]), columns=["source", "target"])
+    tercet.train(edges, undirected=True, labels=towns, out=tmp_path, **QUICK)
+    model = tercet.load(tmp_path)
+    best = model.predict(questions=[(str(town), "linked_to", None) for town in range(400, 440)], top=5)
+    heads, tails = best["head"].astype(int), best["tail"].astype(int)
+    assert (gaps[heads, tails] < 0.02).mean() > 0.7
+    assert 1 / 1.4 < best["probability"].sum() / (linked | linked.T)[heads, tails].sum() < 1.4
+    assert "km " in model.explain(*best.iloc[0, 1:4])["chain"][0]
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    """People watch both genres alike, and like one of them."""
+    rng = np.random.default_rng(0)
+    users, films = np.nonzero(rng.random((120, 60)) < 0.35)
+    stars = np.where(users % 2 == films % 2, rng.integers(4, 6, len(users)), 1)
+    return pd.DataFrame({"userId": users, "movieId": films, "rating": stars})
+
+
+def test_a_poor_rating_is_neither_a_link_nor_recommended(ratings, tmp_path):
+    tercet.train(ratings, out=tmp_path, **QUICK)
+    model, poor = tercet.load(tmp_path), ratings[ratings.rating == 1]
+    assert f"{len(poor):,} rows that weigh under 3" in model.summary()["weights"]
+    listed = model.predict(questions=[(str(user), "linked_to", None) for user in range(120)], top=60)
+    listed = listed.assign(**{end: listed[end].str.partition(":")[2].astype(int) for end in ("head", "tail")})
+    assert not set(zip(listed["head"], listed["tail"], strict=True)) & set(
+        zip(ratings.userId, ratings.movieId, strict=True)
+    )
+    best = listed.groupby("question").head(5)
+    assert (best["head"] % 2 == best["tail"] % 2).mean() > 0.95
+    row = model.score([(str(poor.userId.iloc[0]), "linked_to", str(poor.movieId.iloc[0]))]).iloc[0]
+    assert (row["known"], row["probability"]) == (True, 0)
+
+    disliked = (
+        best.iloc[[0]].rename(columns={"head": "userId", "tail": "movieId"})[["userId", "movieId"]].assign(rating=1)
+    )
+    assert f"movie:{disliked.movieId.iloc[0]}" not in set(model.update(disliked).predict("user:0", top=60)["tail"])
+
+
+def test_weights_count_where_validation_supports_them():
+    rng = np.random.default_rng(0)
+    users, items = np.nonzero(
+        rng.random((300, 200)) < np.where(np.arange(300)[:, None] % 10 == np.arange(200) % 10, 0.2, 0.04)
+    )
+    plays = pd.DataFrame({"userId": users, "songId": items, "weight": np.where(users % 10 == items % 10, 50, 1)})
+    assert "count for more" in tercet.train(plays, **QUICK).summary()["weights"]
+    plays["weight"] = rng.permutation(plays["weight"].to_numpy())
+    assert "did not help" in tercet.train(plays, **QUICK).summary()["weights"]
+
+
+def test_min_weight_is_refused_where_it_cannot_apply(ratings):
+    with pytest.raises(tercet.InputError, match="heaviest row weighs 5"):
+        tercet.train(ratings, min_weight=6)
+    with pytest.raises(tercet.InputError, match="no weights"):
+        tercet.train(ratings, weight="none", min_weight=2)
+    assert len(tercet.train(ratings, min_weight=0, paths=False, **QUICK).run.graph.facts) == len(ratings)
