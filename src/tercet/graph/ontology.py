@@ -17,6 +17,7 @@ OWL = USUAL_PREFIXES["owl"]
 SUBCLASS, DOMAIN, RANGE = f"{RDFS}subClassOf", f"{RDFS}domain", f"{RDFS}range"
 DISJOINT, EQUIVALENT = f"{OWL}disjointWith", f"{OWL}equivalentClass"
 _MEMBERS, _UNIVERSAL = f"{OWL}members", (f"{OWL}Thing", f"{RDFS}Resource")
+_TYPING_RELATIONS = (RDF_TYPE, "rdf:type", "type")
 _STRAY_SHARE = 0.02  # two classes that share no more of the smaller one's instances are foreign to each other
 _BREAKING_SHARE, _FEWEST_KEEPING = 0.1, 2
 
@@ -125,6 +126,10 @@ class Ontology:
     def _entity_ids(self, *names: str) -> np.ndarray:
         wanted = set(names)
         return np.array([id for id, name in enumerate(self.graph.entities) if name in wanted], np.int64)
+
+
+def typing_relation(graph: Graph) -> int | None:
+    return next((graph.relations.index(name) for name in _TYPING_RELATIONS if name in graph.relations), None)
 
 
 def truths(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:

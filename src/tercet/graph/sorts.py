@@ -39,3 +39,8 @@ class Sorts:
     @cached_property
     def _companions(self) -> scipy.sparse.csr_array:
         return scipy.sparse.csr_array(self._roles.T @ self._roles)
+
+
+def set_marks(count: int) -> np.ndarray:
+    """A random number for each of so many things, such that their sum tells one set of them from another."""
+    return np.random.default_rng(0).integers(1, 1 << 48, size=count)

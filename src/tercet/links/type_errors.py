@@ -14,11 +14,10 @@ from scipy.sparse import csr_array, eye_array, vstack
 
 from tercet.graph.graph import Graph
 from tercet.graph.index import base_relation, both_directions, directed_id, is_backwards
-from tercet.graph.ontology import SUBCLASS, Ontology, truths
-from tercet.graph.rdf import RDF_TYPE
+from tercet.graph.ontology import SUBCLASS, Ontology, truths, typing_relation
+from tercet.graph.sorts import set_marks
 from tercet.links.lookup import Lookup
 
-_TYPE_RELATIONS = (RDF_TYPE, "rdf:type", "type")
 # Two traits clash if chance would bring them together in so many entities, and at most this share of those have both.
 _LEAST_EXPECTED, _MOST_OF_EXPECTED = 16, 0.25
 _FEW, _FEW_SHARE = 3, 0.02  # errors are few, too: so many, or this share of the commoner trait
@@ -32,11 +31,10 @@ class Fault(NamedTuple):
 
 def type_errors(graph: Graph, lookup: Lookup) -> dict[int, Fault]:
     """By the fact's place in `graph.facts`, which must be distinct."""
-    ontology = Ontology(graph)
-    faults = dict(_hierarchy_errors(ontology, lookup)) if Ontology.is_stated_in(graph) else {}
-    typing = next((ontology.relation_ids[name] for name in _TYPE_RELATIONS if name in ontology.relation_ids), None)
+    ontology, typing = Ontology(graph), typing_relation(graph)
     if typing is None and not Ontology.is_stated_in(graph):
-        return faults
+        return {}
+    faults = dict(_hierarchy_errors(ontology, lookup))
     traits = _Traits(graph, typing, lookup)
     clashes = list(_clashes(traits, ontology, lookup))
     involvement = np.zeros(len(graph.facts))
@@ -68,8 +66,7 @@ class _Traits:
         self.table = truths(heads, traits, (len(graph.entities), count))
         order = np.argsort(heads * count + traits, kind="stable")
         self._keys, self._facts = (heads * count + traits)[order], order % len(graph.facts)
-        # A set of traits is told from another by the sum of their random marks.
-        self._marks = np.random.default_rng(0).integers(1 << 40, size=count)
+        self._marks = set_marks(count)
         self._profiles = self.table @ self._marks, self.table @ (self._marks * (np.arange(count) < self.roles))
         self._counts = [Counter(profiles.tolist()) for profiles in self._profiles]
 

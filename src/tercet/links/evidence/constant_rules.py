@@ -2,6 +2,8 @@
 
     r(X, c) ⇐ s(X, anything)        r(X, c) ⇐ s(X, d)
 
+A third kind says what X lacks, too, which tells a singer from a band: r(X, c) ⇐ X has just these other relations.
+
 They are counted from the facts at hand, one relation at a time and when it is first asked about. So a fact that is held
 out is in none of their counts, and a run saves nothing for them.
 """
@@ -11,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from tercet.graph.arrays import run_starts, spread
+from tercet.graph.arrays import find, run_starts, spread
 from tercet.graph.index import base_relation, is_backwards, reverse
+from tercet.graph.sorts import set_marks
 from tercet.links.evidence.knowledge import Knowledge
 
 ANYTHING = -1
@@ -38,10 +41,14 @@ class ConstantRules(NamedTuple):
 
 
 class Conditions:
-    """The bodies of rules: an entity has a directed relation to a certain entity, or to ANYTHING."""
+    """The bodies of rules: an entity has a directed relation to a certain entity, or to ANYTHING.
+
+    Or it has a profile, which is the whole set of its directed relations. Then `relations` has `all_relations`.
+    """
 
     def __init__(self, knowledge: Knowledge) -> None:
         known = knowledge.known
+        self.all_relations = known.directed_relations
         heads, relations = known.keys_at(slice(None))
         is_repeat = is_backwards(relations).astype(bool) & np.isin(base_relation(relations), knowledge.graph.undirected)
         usable = ~is_repeat & (heads != known.tails)
@@ -53,10 +60,17 @@ class Conditions:
         example[starts[common]] = common
         numbers, examples = np.cumsum(example >= 0) - 1, example[example >= 0]
         roles = run_starts(heads * known.directed_relations + relations)
-        self.relations = np.append(relations[examples], np.arange(known.directed_relations))
-        self.tails = np.append(tails[examples], np.full(known.directed_relations, ANYTHING))
-        rows = np.append(heads[common], heads[roles])
-        columns = np.append(numbers[starts[common]], len(examples) + relations[roles])
+        self._marks, sums = set_marks(self.all_relations), np.zeros(known.entities, np.int64)
+        np.add.at(sums, heads[roles], self._marks[relations[roles]])
+        self._profiles, profile_of = np.unique(sums, return_inverse=True)
+        self._first_profile = len(examples) + self.all_relations
+        unnamed = np.arange(self.all_relations + len(self._profiles)).clip(max=self.all_relations)
+        self.relations = np.append(relations[examples], unnamed)
+        self.tails = np.append(tails[examples], np.full(len(unnamed), ANYTHING))
+        rows = np.concatenate([heads[common], heads[roles], np.arange(known.entities)])
+        columns = np.concatenate(
+            [numbers[starts[common]], len(examples) + relations[roles], self._first_profile + profile_of]
+        )
         shape = known.entities, len(self.relations)
         self._of_entity = scipy.sparse.csr_array((np.ones(len(rows), np.int32), (rows, columns)), shape)
         self._entities = scipy.sparse.csr_array(self._of_entity.T)
@@ -92,13 +106,26 @@ class Conditions:
         confidence = _confidence(support, self._cases[conditions])
         steps, tails = self.relations[conditions], self.tails[conditions]
         is_circular = (steps == relation) & ((tails == constants) | (tails == ANYTHING))
-        kept = np.flatnonzero((confidence > 0) & ~is_circular)
+        is_kept = (confidence > 0) & ~is_circular
+        # A rule that names an entity must beat the same rule with ANYTHING, which it would otherwise crowd out.
+        general = np.zeros((len(conclusions), self.all_relations + 1), np.float32)
+        is_general, places = is_kept & (tails == ANYTHING), together.row[enough]
+        general[places[is_general], steps[is_general]] = confidence[is_general]
+        kept = np.flatnonzero(is_general | is_kept & (confidence > general[places, steps]))
         kept = kept[np.lexsort((conditions[kept], -confidence[kept], constants[kept]))]
         kept = kept[np.arange(len(kept)) - np.searchsorted(constants[kept], constants[kept]) < RULES_PER_CONSTANT]
-        conditions = conditions[kept]
-        return ConstantRules(
-            constants[kept], conditions, support[kept], self._cases[conditions], np.argsort(conditions, kind="stable")
-        )
+        counted = conditions[kept]
+        rules, conditions = self._with_profiles_lacking(relation, counted)
+        kept, cases = kept[rules], self._cases[counted[rules]]
+        return ConstantRules(constants[kept], conditions, support[kept], cases, np.argsort(conditions, kind="stable"))
+
+    def _with_profiles_lacking(self, relation: int, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rules' numbers and conditions, with a twin for each rule about a profile: the same profile less `relation`."""
+        twinned = np.flatnonzero(conditions >= self._first_profile)
+        twins = find(self._profiles, self._profiles[conditions[twinned] - self._first_profile] - self._marks[relation])
+        rules = np.append(np.arange(len(conditions)), twinned[twins >= 0])
+        order = np.argsort(rules, kind="stable")
+        return rules[order], np.append(conditions, self._first_profile + twins[twins >= 0])[order]
 
 
 def _confidence(support: np.ndarray, cases: np.ndarray) -> np.ndarray:

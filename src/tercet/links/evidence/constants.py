@@ -1,17 +1,18 @@
 """Rules with a constant as evidence, such as that whoever sings something is a Person."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from tercet.graph.arrays import find, is_among, run_starts
-from tercet.graph.index import base_relation, directed_id, is_backwards, reverse
+from tercet.graph.index import FactIndex, base_relation, directed_id, is_backwards, reverse
+from tercet.graph.ontology import typing_relation
 from tercet.links.evidence.constant_rules import ANYTHING, Conditions, ConstantRules
 from tercet.links.evidence.explanation import named_step
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Cells, Features, Findings, Reason, Source, fits_dense
+from tercet.links.evidence.source import Cells, Features, Findings, Reason, Source, fits_dense, reason
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 from tercet.links.ranking import relation_runs
@@ -32,9 +33,11 @@ class ConstantEvidence(Source):
     network = dict.fromkeys((*linear, "constants.head_best", "constants.head_total"), 1.0)
 
     @classmethod
-    def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
-        # A forecast is asked step by step, and each step would mine anew.
-        return cls() if knowledge.graph.forecast is None and fits_dense(knowledge.graph) else None
+    def fit(cls, knowledge: Knowledge, options: TrainOptions) -> ConstantEvidence | None:
+        graph = knowledge.graph
+        if graph.forecast is not None or not fits_dense(graph):  # each step of a forecast would mine anew
+            return None
+        return ConstantEvidence() if typing_relation(graph) is None else _TypeEvidence()
 
     def examine(self, inquiry: Inquiry) -> Findings:
         answers, heads = _pooled(inquiry, _with_answer_as_constant), _pooled(inquiry, _with_head_as_constant)
@@ -48,6 +51,12 @@ class ConstantEvidence(Source):
         rows = _reasons(knowledge, lookup, head, directed_id(relation), tail, top)
         rows += _reasons(knowledge, lookup, tail, _turned(knowledge, directed_id(relation)), head, top)
         return sorted(rows, key=lambda row: -row["confidence"])[:top]
+
+
+class _TypeEvidence(ConstantEvidence):
+    """Where facts give types. A small class has too few validation facts to show what the rules do for it."""
+
+    optional = False
 
 
 class _Pooled(NamedTuple):
@@ -108,20 +117,31 @@ def _reasons(knowledge: Knowledge, lookup: Lookup, entity: int, relation: int, c
     numbers = np.sort(numbers[constants == constant])[:top]
     is_known = known.contains(np.array([entity]), np.array([relation]), np.array([constant]))
 
-    def clause(step: int, tail: int) -> str:
-        name = "something" if tail == ANYTHING else lookup.entities.label(tail)
-        return f"{'^' * is_backwards(step)}{lookup.relations.label(base_relation(step))} {name}"
-
-    rows = []
+    rows, conclusion = [], _clause(lookup, relation, constant)
     for number, confidence in zip(numbers, rules.confidence(numbers, is_known).tolist(), strict=True):
         if not confidence:
             continue
         step, tail = (int(part[rules.conditions[number]]) for part in (conditions.relations, conditions.tails))
-        tails = known.answers(np.array([entity]), np.array([step]))[1]
-        fact = named_step(entity, step, int(tails[tails != entity][0]) if tail == ANYTHING else tail, lookup)
-        support, others = int(rules.support[number] - is_known[0]), int(rules.cases[number]) - 1
-        condition, conclusion = clause(step, tail), clause(relation, constant)
-        text = f"{fact['chain']}, and {support:,} of the {others:,} others with [{condition}] have [{conclusion}]"
-        rule = f"{condition} => {conclusion}"
-        rows.append(fact | {"chain": text, "confidence": confidence, "support": support, "rule": rule})
+        steps = [step]
+        if step == conditions.all_relations:
+            own = known.keys_at(slice(*known.head_starts[entity : entity + 2]))[1]
+            steps = np.setdiff1d(own, [relation, *(reverse(directed_id(r)) for r in lookup.graph.undirected)]).tolist()
+        if not steps:
+            continue
+        condition = ", ".join(_clause(lookup, each, tail) for each in steps)
+        condition += ", and nothing else" * (step == conditions.all_relations)
+        facts = [named_step(entity, each, _example(known, entity, each, tail), lookup) for each in steps]
+        support, cases = int(rules.support[number] - is_known[0]), int(rules.cases[number])
+        text = f"{facts[0]['chain']}, and {support:,} of {cases:,} with [{condition}] have [{conclusion}]"
+        row = reason(f"{condition} => {conclusion}", text, [fact["facts"][0] for fact in facts], support)
+        rows.append(row | {"confidence": confidence})
     return rows
+
+
+def _clause(lookup: Lookup, step: int, tail: int) -> str:
+    name = "something" if tail == ANYTHING else lookup.entities.label(tail)
+    return f"{'^' * is_backwards(step)}{lookup.relations.label(base_relation(step))} {name}"
+
+
+def _example(known: FactIndex, entity: int, step: int, tail: int) -> int:
+    return int(known.answers(np.array([entity]), np.array([step]))[1][0]) if tail == ANYTHING else tail

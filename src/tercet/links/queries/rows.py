@@ -21,6 +21,7 @@ from tercet.links.queries.walks import Fact, Walker
 from tercet.links.run import Run
 from tercet.links.scoring.calibration import ranks_answers
 from tercet.links.scoring.probabilities import probabilities
+from tercet.links.suggestions import blank_nodes
 
 _WIDTH, _WIDTH_PER_BEAM, _SHORTLIST_FACTOR = 20_000, 64, 4
 _BEAM_FACTOR = 8  # times a tree's default, since many of these queries name no entity to start from
@@ -77,10 +78,12 @@ class RowFinder:
         taken = set(self._terms.solutions(known_rows, selected).keys(selected))
         room = max(cheap_shortlist(self._known.entities), _SHORTLIST_FACTOR * (count + search.beam))
 
-        shortlists = []
+        shortlists, blanks = [], np.flatnonzero(self._run.scorer.knowledge.derived(blank_nodes))
         for branch in found:
             solutions = joiner.solve(branch, set(selected))
             is_new = np.array([key not in taken for key in solutions.keys(selected)], bool)
+            for name in selected:
+                is_new &= ~np.isin(solutions.column(name), blanks)
             solutions = solutions[is_new & (solutions.scores < 1)]
             # The best solution of each row first, so that the many ways to one row do not crowd the others out.
             firsts = solutions.groups(selected)[0]

@@ -14,6 +14,7 @@ from tercet.links.queries.search import Found, choose_search
 from tercet.links.queries.table import Step, answer_frame, column_names, step
 from tercet.links.queries.tree import Node
 from tercet.links.run import Run
+from tercet.links.suggestions import blank_nodes
 
 
 def tree_answers(
@@ -27,7 +28,8 @@ def tree_answers(
     if only == "predicted" or (only is None and known_answers < count):
         found = _by_probability(run, tree, certain, count) if by_probability else search([tree])
     scores = search.scores(tree, found.values[0])
-    listed = np.flatnonzero((scores > 0) & ((scores < 1) | (only != "predicted")))
+    is_predicted = (scores > 0) & (scores < 1) & ~run.scorer.knowledge.derived(blank_nodes)
+    listed = np.flatnonzero(is_predicted | (scores >= 1) & (only != "predicted"))
     listed = listed[np.argsort(-scores[listed], kind="stable")[query.offset : count]].tolist()
     chains = [best_chain(tree, certain if scores[entity] == 1 else found, entity, known) for entity in listed]
 
