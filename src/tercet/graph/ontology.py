@@ -49,7 +49,7 @@ class Ontology:
     def above(self) -> csr_array:
         """Each entity with itself and all its superclasses."""
         same = self.table(EQUIVALENT)
-        united, intersected = (self.table(f"{OWL}{how}Of") @ self._items for how in ("union", "intersection"))
+        united, intersected = (self._listed(f"{OWL}{how}Of") for how in ("union", "intersection"))
         return _closure(self.table(SUBCLASS) + same + same.T + united.T + intersected)
 
     @cached_property
@@ -57,7 +57,7 @@ class Ontology:
         """As stated, both ways."""
         pairs = self.table(DISJOINT) + self.table(f"{OWL}complementOf")
         groups = self.table(RDF_TYPE)[:, self._entity_ids(f"{OWL}AllDisjointClasses")].nonzero()[0]
-        members = self.table(_MEMBERS)[groups] @ self._items
+        members = self._listed(_MEMBERS)[groups]
         return csr_array(pairs + pairs.T + ((members.T @ members) > eye_array(self.size, dtype=bool)))
 
     @cached_property
@@ -117,11 +117,9 @@ class Ontology:
         """A mask of the entities that are stated to be of a foreign class, and not of the wanted one."""
         return (self.stated_types @ demand.foreign) & ~column(self.stated_types, demand.wanted)
 
-    @cached_property
-    def _items(self) -> csr_array:
-        """Each RDF list with its items."""
-        first, rest = self.table(f"{RDF}first"), self.table(f"{RDF}rest")
-        return _closure(rest) @ first
+    def _listed(self, relation: str) -> csr_array:
+        """Each head with the items of the RDF lists that are its tails."""
+        return _closure(self.table(f"{RDF}rest"), self.table(relation)) @ self.table(f"{RDF}first")
 
     def _entity_ids(self, *names: str) -> np.ndarray:
         wanted = set(names)
@@ -140,9 +138,9 @@ def column(table: csr_array, at: int) -> np.ndarray:
     return table @ (np.arange(table.shape[1]) == at)
 
 
-def _closure(steps: csr_array) -> csr_array:
-    """Any number of steps, none included."""
-    reach = csr_array(steps + eye_array(steps.shape[0], dtype=bool))
-    while (further := reach @ reach).nnz > reach.nnz:
-        reach = further
+def _closure(steps: csr_array, start: csr_array | None = None) -> csr_array:
+    """What any number of steps reach, none included, from each entity or from each row of `start`."""
+    reach = newest = eye_array(steps.shape[0], dtype=bool, format="csr") if start is None else start
+    while (newest := (newest @ steps) > reach).nnz:
+        reach = reach + newest
     return reach

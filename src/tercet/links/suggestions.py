@@ -1,4 +1,4 @@
-"""Triples that may well be true, and yet are no use as suggestions: they follow from the ontology, or name a blank node.
+"""Triples that may be true, yet are no use as suggestions: they follow from the ontology, or name a blank node.
 
 Unlike contradictions they keep their scores and probabilities, since held-out facts are often of these kinds.
 """

@@ -75,7 +75,7 @@ class _Traits:
         return self._facts[slice(*np.searchsorted(self._keys, [key, key + 1]))]
 
     def peers_without(self, entity: int, trait: int) -> int:
-        """How many entities have just its other traits. A wrong type stands in for another, so there only roles count."""
+        """How many entities have just its other traits. A wrong type replaces another, so there only roles count."""
         if trait < self.roles:
             return self._counts[0][int(self._profiles[0][entity] - self._marks[trait])]
         return self._counts[1][int(self._profiles[1][entity])]
@@ -105,8 +105,10 @@ def _clashes(traits: _Traits, ontology: Ontology, lookup: Lookup) -> Iterator[tu
     for demand in ontology.demands:
         breaks = (first == demand.role) & np.append(np.zeros(traits.roles, bool), demand.foreign)[second]
         is_foreign |= breaks
-        for at in np.flatnonzero(breaks).tolist():
-            demands[at].append((demand.wanted, ontology.strangers_to(demand)))
+        if breaks.any():
+            strangers = ontology.strangers_to(demand)
+            for at in np.flatnonzero(breaks).tolist():
+                demands[at].append((demand.wanted, strangers))
 
     for at in np.flatnonzero(is_rare | is_disjoint | is_foreign).tolist():
         pair = one, other = int(first[at]), int(second[at])
@@ -118,7 +120,7 @@ def _clashes(traits: _Traits, ontology: Ontology, lookup: Lookup) -> Iterator[tu
             if broken := statement or next(unmet, None):
                 yield entity, pair, Fault(_STATED + rarity, f"{text}, which breaks {broken}")
             elif is_rare[at]:
-                counts = f"{found[at] - 1:,} others are, where chance would make it {expected[at]:,.0f}"
+                counts = f"chance would give both to {expected[at]:,.0f} entities, and the data to {found[at]:,}"
                 yield entity, pair, Fault(rarity, f"{text}: {counts}")
 
 

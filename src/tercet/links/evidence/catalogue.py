@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tercet.links.evidence.attributes import AttributeEvidence
+from tercet.links.evidence.constants import ConstantEvidence
 from tercet.links.evidence.counts import CountEvidence
 from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.history import HistoryEvidence
@@ -18,6 +19,7 @@ _KINDS = (
     CountEvidence,
     HistoryEvidence,
     RuleEvidence,
+    ConstantEvidence,
     LikenessEvidence,
     WalkEvidence,
     WeightEvidence,

@@ -21,7 +21,7 @@ from tercet.links.evidence.knowledge import Knowledge
 ANYTHING = -1
 LEAST_SUPPORT, LEAST_CONFIDENCE, RULES_PER_CONSTANT = 3, 0.05, 16
 _UNSEEN_FAILURES = 3  # added to each rule's cases, so that three of three is no certainty
-_WORK = 500_000  # conditions counted for one relation, its commonest constants first: a few milliseconds
+_WORK = 200_000  # conditions counted for one relation, its commonest constants first: a few milliseconds
 
 
 class ConstantRules(NamedTuple):
@@ -90,7 +90,7 @@ class Conditions:
         return owners[uses], rules.by_condition[places]
 
     def concluding(self, rules: ConstantRules, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each way to conclude one of the constants: its place, the rule's number, and the entity that it is said of."""
+        """Each way to conclude one of the constants: its place, the rule's number, and of which entity."""
         owners, numbers = _matches(rules.constants, constants)
         uses, entities = _entries(self._entities, rules.conditions[numbers])
         return owners[uses], numbers[uses], entities
@@ -120,7 +120,7 @@ class Conditions:
         return ConstantRules(constants[kept], conditions, support[kept], cases, np.argsort(conditions, kind="stable"))
 
     def _with_profiles_lacking(self, relation: int, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rules' numbers and conditions, with a twin for each rule about a profile: the same profile less `relation`."""
+        """The rules' numbers and conditions. A rule about a profile gets a twin, for that profile less `relation`."""
         twinned = np.flatnonzero(conditions >= self._first_profile)
         twins = find(self._profiles, self._profiles[conditions[twinned] - self._first_profile] - self._marks[relation])
         rules = np.append(np.arange(len(conditions)), twinned[twins >= 0])
