@@ -253,3 +253,12 @@ def test_doubts_begin_with_the_type_error_and_give_every_fact_a_reason(musician)
     assert doubts["reason"][0].endswith("breaks [:memberOf rdfs:domain :Person]")
     assert doubts["score"].is_monotonic_increasing
     assert doubts["reason"].str.len().all()
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "paper", "beam": 200}], ids=["default", "paper"])
+def test_a_question_whose_every_answer_is_ruled_out_has_none(musician, options):
+    assert musician.predict(":song1", ":memberOf").empty
+    assert musician.query("SELECT ?s { :song1 :memberOf ?b . ?b :sings ?s }", **options).empty
+    bands = musician.query("SELECT ?b { :person6 :sings ?s . ?s :memberOf ?b }", **options)
+    assert "band0" in short(bands["answer"])
+    assert bands["score"].between(0, 1).all()

@@ -117,7 +117,7 @@ def test_literals_and_filters_narrow_the_predicted_rows(library):
 def test_a_blank_node_passes_between_the_search_and_oxigraph(library):
     frame = library.query("SELECT ?b ?stars { ?b :review ?r . ?r :stars ?stars }")
     assert set(frame["stars"]) == {4}
-    assert frame["known"].tolist() == [True] + [False] * 9
+    assert frame["known"].tolist() == [True] + [False] * 7  # every other named entity
     blank = frame["steps"][0][0]["tail"]
     assert library.query(f"SELECT ?b {{ ?b :review <{blank}> }}")["answer"][0] == f"{EX}b3"
     with pytest.raises(tercet.InputError, match="blank node"):
