@@ -15,6 +15,7 @@ from tercet.links.ranking import relation_runs, require_finite
 from tercet.links.scoring.calibration import Calibration, ranks_answers
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
+from tercet.links.suggestions import are_implied, hide_blank_nodes, hide_implied
 
 # A probability takes a row of scores from the answer's side, so only a shortlist by score gets one.
 _SHORTLIST_FACTOR, _SHORTLIST_EXTRA, _SHORTLIST_SCORES = 1.5, 10, 1 << 17
@@ -28,6 +29,7 @@ class Limits:
     seen_in_role: bool
     allowed: dict[int, np.ndarray]  # for the parts that are limited, a mask over their ids
     repeats: bool = True  # whether a known fact that recurs is an answer
+    implied: bool = False  # whether what follows from the ontology is one, even where known facts are not
 
 
 class Completions(NamedTuple):
@@ -89,6 +91,9 @@ def _entity_scores(
         if not limits.include_known:
             known = scorer.knowledge.settled if limits.repeats else scorer.known.answers
             hide(scores, *known(given[rows], relations[rows]))
+            if not limits.implied:
+                hide_implied(scorer.knowledge, scores, given[rows], relations[rows])
+        hide_blank_nodes(scorer.knowledge, scores, given[rows], relations[rows])
         if limits.seen_in_role:
             for relation, run in relation_runs(relations[rows]):
                 scores[run, torch.from_numpy(scorer.known.role_counts(relation) == 0)] = -torch.inf
@@ -113,6 +118,8 @@ def _relation_scores(
         )
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
-        left_out |= ~scorer.knowledge.admit(triples)
+        left_out |= ~scorer.knowledge.admit(triples) | are_implied(scorer.knowledge, triples) & (
+            not limits.include_known
+        )
         scores[torch.from_numpy(left_out)] = -torch.inf
         yield np.array([row]), scores[None]

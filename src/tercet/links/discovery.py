@@ -17,6 +17,7 @@ from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import expected_missing, share_blocks
+from tercet.links.suggestions import are_news
 from tercet.progress import Progress
 
 _WIDTH = 2048  # entities that the screening scores for a question, besides its candidates
@@ -145,7 +146,7 @@ def _within(scorer: Scorer, scope: Scope, directed: np.ndarray) -> tuple[np.ndar
     turned = triples[:, ::-1]
     is_better_turned = fits(turned) & (~fits(triples) | (turned[:, 0] < triples[:, 0]))
     triples = np.where((np.isin(triples[:, 1], scorer.graph.undirected) & is_better_turned)[:, None], turned, triples)
-    within = fits(triples) & (known.degrees[directed[:, 2]] > 0)
+    within = fits(triples) & (known.degrees[directed[:, 2]] > 0) & are_news(scorer.knowledge, triples)
     if scope.seen_in_role:
         within &= known.spans(directed[:, 2], reverse(directed[:, 1]))[1] > 0
     return triples, within

@@ -252,9 +252,8 @@ class LinkPredictor:
         from tercet.links.frames import triple_frame
 
         _require_positive("top", 1 if top is None else top)
-        triples, scores, chances = doubts.judge_known_facts(self.run, self._job(progress), folds)
-        order = np.argsort(scores, kind="stable")[:top]
-        return triple_frame(self.run, self.lookup, triples[order], score=scores[order], probability=chances[order])
+        triples, values = doubts.most_doubtful(self.run, self.lookup, self._job(progress), folds, top)
+        return triple_frame(self.run, self.lookup, triples, **values)
 
     def explain(self, head: str, relation: str, tail: str, top: int = 10) -> "pd.DataFrame":
         """The reasons for a triple: its past, chains of known facts with their rules' confidence, and likenesses."""

@@ -115,6 +115,10 @@ def _forwards_if_undirected(step: int, lookup: Lookup) -> int:
     return directed_id(base_relation(step)) if base_relation(step) in lookup.graph.undirected else step
 
 
+def named_step(head: int, step: int, tail: int, lookup: Lookup) -> dict[str, Any]:
+    return _named(_Chain((step,), (head, tail)), lookup)
+
+
 def _named(chain: _Chain, lookup: Lookup) -> dict[str, Any]:
     words, rule, facts = [lookup.entities.label(chain.entities[0])], [], []
     for step, (start, end) in zip(chain.steps, pairwise(chain.entities), strict=True):

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from tercet.graph.arrays import find, is_among, occur_in
+from tercet.graph.consequences import Consequences
 from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, base_relation, both_directions, directed_id, reverse
+from tercet.graph.ontology import Ontology
 from tercet.graph.roles import Roles
 from tercet.links.ranking import keep_to_kinds, relation_runs
 from tercet.sparse import SparseMatrix
@@ -33,6 +35,10 @@ class Knowledge:
     def roles(self) -> Roles | None:
         return Roles.of(self.graph)
 
+    @cached_property
+    def consequences(self) -> Consequences | None:
+        return Consequences(self.graph, self.known) if Ontology.is_stated_in(self.graph) else None
+
     def recurs(self, relations: np.ndarray) -> np.ndarray:
         """For directed relations: whether a known fact may be forecast again."""
         forecast = self.graph.forecast
@@ -53,13 +59,15 @@ class Knowledge:
 
     @property
     def restricts(self) -> bool:
-        return self.roles is not None or self.turned_down is not None or len(self._absent) > 0
+        return (self.roles, self.turned_down, self.consequences) != (None, None, None) or len(self._absent) > 0
 
     def allow(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        """Whether each tail can be an answer: it is of the right kind, has appeared, and was not turned down."""
+        """Whether each tail can be an answer: it fits kinds and ontology, has appeared, and was not turned down."""
         allowed = np.ones(len(tails), bool) if self.roles is None else self.roles.allow(relations, tails)
         if self.turned_down is not None:
             allowed &= ~self.turned_down.contains(heads, relations, tails)
+        if self.consequences is not None:
+            allowed &= ~self.consequences.contradict(heads, relations, tails)
         return allowed & ~is_among(tails, self._absent)
 
     def admit(self, triples: np.ndarray) -> np.ndarray:
@@ -75,6 +83,9 @@ class Knowledge:
             scores[:, torch.from_numpy(absent)] = -torch.inf
         if self.turned_down is not None:
             hide(scores, *self.turned_down.answers(heads, relations), columns)
+        if self.consequences is not None:
+            barred = torch.from_numpy(self.consequences.contradicting(heads, relations, columns))
+            scores.masked_fill_(barred.to(scores.device), -torch.inf)
         return keep_to_kinds(scores, self.roles, relations, slice(None) if columns is None else columns)
 
     @cached_property

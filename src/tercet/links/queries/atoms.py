@@ -37,7 +37,7 @@ class Atoms:
         return np.ones(self.scorer.known.entities, np.float32)
 
     def _values(self, scores: Tensor, heads: np.ndarray, relation: int) -> Tensor:
-        return scores.sigmoid() if self.binary else scores.softmax(1)
+        return scores.sigmoid() if self.binary else scores.softmax(1).nan_to_num_(0)  # a row may be ruled out whole
 
 
 class CalibratedAtoms(Atoms):
