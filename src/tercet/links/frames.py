@@ -9,13 +9,13 @@ from tercet.graph.index import FactIndex, forwards
 from tercet.links.given import Given
 from tercet.links.lookup import PARTS, Lookup
 from tercet.links.run import Run
-from tercet.links.scoring.probabilities import strangers
+from tercet.links.scoring.probabilities import unjudged
 
 
 def triple_frame(run: Run, lookup: Lookup, triples: np.ndarray, **values: Any) -> pd.DataFrame:
     """Names, values and labels. A `problem` flags each triple about an entity of which nothing is known."""
     frame = pd.DataFrame(lookup.columns(triples) | values | lookup.label_columns(triples))
-    if (unknown := strangers(run.scorer, triples)).any():
+    if (unknown := unjudged(run.scorer, run.calibration, triples)).any():
         ends = np.where(unknown[:, 0], triples[:, 0], triples[:, 2])
         problems = [f"{run.graph.entities[end]!r} has no training fact, so this is a guess" for end in ends]
         frame["problem"] = pd.Series(problems).where(unknown.any(1))
@@ -27,6 +27,8 @@ def triple_frame(run: Run, lookup: Lookup, triples: np.ndarray, **values: Any) -
 
 def standing(run: Run, held_out: FactIndex, triples: np.ndarray) -> dict[str, np.ndarray]:
     known, held = (facts.contains(*forwards(triples).T) for facts in (run.scorer.known, held_out))
+    if (turned_down := run.scorer.knowledge.turned_down) is not None:
+        known |= turned_down.contains(*forwards(triples).T)
     return {"known": known, "held_out": held & ~known}
 
 

@@ -17,12 +17,14 @@ from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
+from tercet.sparse import SparseMatrix
 
 Features = dict[str, np.ndarray]
 Reason = dict[str, Any]
 
 MOST_DENSE_ENTITIES, MOST_DENSE_FACTS = 300_000, 2_000_000
 """A dense source passes over the whole graph for each question, so it serves graphs up to these sizes."""
+_SPARSE_COST = 50  # of a term of a sparse product, in terms of a dense one
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,14 @@ class Masses(Findings):
 def as_table(rows: scipy.sparse.csr_array) -> Tensor:
     """Sparse (questions, entities) -> dense (entities, questions)."""
     return torch.from_numpy(rows.T.toarray(order="C"))
+
+
+def stepped(rows: scipy.sparse.csr_array, links: SparseMatrix) -> Tensor:
+    """The table of `rows @ links`, for symmetric links. It is a sparse product unless the rows reach much of them."""
+    starts = links.host.indptr
+    if _SPARSE_COST * (starts[rows.indices + 1] - starts[rows.indices]).sum() > links.host.nnz * rows.shape[0]:
+        return links @ as_table(rows)
+    return as_table(rows @ links.host)
 
 
 def logged(values: np.ndarray, floor: float | np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from tercet.graph.graph import Graph
 from tercet.graph.index import reverse
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Findings, Masses, Source, as_table, fits_dense
+from tercet.links.evidence.source import Findings, Masses, Source, fits_dense, stepped
 from tercet.links.options import TrainOptions
 
 _STEPS, _SPARSE_STEPS, _SPARSE_BELOW = 5, 7, 5  # walks fade more slowly under so many facts an entity
@@ -47,12 +47,12 @@ class WalkEvidence(Source):
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
         links = knowledge.links
-        masses = {"2": as_table(links.host[heads] @ links.host)}
+        masses = {"2": stepped(links.host[heads], links)}
         for step in range(2, self._steps):
             masses[str(step + 1)] = links @ masses[str(step)]
         masses["alike"] = knowledge.carried(masses["2"], relations)
         masses["alike_back"] = knowledge.carried(masses["2"], reverse(relations))
-        masses["near_answers"] = as_table(inquiry.answer_shares @ links.host)
+        masses["near_answers"] = stepped(inquiry.answer_shares, links)
         masses["like_answers"] = links @ masses["near_answers"]
         masses["near_favourites"] = links @ inquiry.new_shares[0].T
         # Between users and items, say, only the odd steps reach an answer.

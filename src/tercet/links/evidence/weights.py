@@ -7,7 +7,7 @@ import scipy.sparse
 
 from tercet.links.evidence.inquiry import Inquiry
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Cells, Features, Findings, Masses, Source, as_table, fits_dense
+from tercet.links.evidence.source import Cells, Features, Findings, Masses, Source, fits_dense, stepped
 from tercet.links.options import TrainOptions
 from tercet.sparse import SparseMatrix
 
@@ -32,7 +32,7 @@ class WeightEvidence(Source):
         weighed, heads = inquiry.knowledge.derived(_weigh), inquiry.questions.heads
         tables = {}
         for name, first in (("heavy", weighed.links.host), ("light", weighed.light)):
-            tables[f"{name}2"] = as_table(first[heads] @ weighed.links.host)
+            tables[f"{name}2"] = stepped(first[heads], weighed.links)
             tables[f"{name}3"] = weighed.links @ tables[f"{name}2"]
         proposals = inquiry.best((tables["heavy2"] + tables["heavy3"]).T, _PROPOSED)
         found = _Weighed(proposals, {f"weights.{name}": (table, _FLOOR) for name, table in tables.items()})

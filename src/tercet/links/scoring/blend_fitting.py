@@ -1,6 +1,5 @@
 """Fitting the blend on facts that the embedding and the evidence have not seen, and choosing its sources by them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import both_directions
 from tercet.links.embedding.optimizer import RowOptimizer
-from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend import Blend
-from tercet.links.scoring.blend_table import Table, tabulate
+from tercet.links.scoring.blend_table import Lessons, Table
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
@@ -25,8 +22,9 @@ _OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the 
 _CLEARLY_WORSE = 0.97
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
 _SCORES = 300_000_000  # that the default may work out: a few seconds
-_ASIDE_EVERY, _TRIAL_SHARE = 4, 1 / 3  # a trial takes that share of the steps
-_LEAST_GAIN = 0.015  # in the log share of an answer: about .002 of MRR
+_TRIAL_FACTS, _STANDARDISED_ON = 3_000, 2_000  # the second is of questions
+# In the log share of an answer, of which .015 is about .002 of MRR. The size is of facts, counted both ways.
+_LEAST_GAIN, _LEAST_COSTLY_GAIN, _COSTLY_SIZE = 0.015, 0.06, 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +38,7 @@ class FittingBudget:
         best = options.recipe == "best"
         affordable = max(500, round(options.evidence_effort * _SCORES / (2 * entities)))
         facts = min(held_out, affordable, 20_000 if best else 10_000)
-        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=(180 + facts // 8) * (2 if best else 1))
+        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=_steps(facts) * (2 if best else 1))
 
 
 class Fitted(NamedTuple):
@@ -51,9 +49,9 @@ class Fitted(NamedTuple):
 
 
 def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
-    """Short trials, judged on a quarter of the facts, choose the sources. The blend is then fitted on all facts.
+    """Short trials on some of the facts choose the sources. The blend of those is then fitted on all facts.
 
-    There is none if the facts are too few, or if that quarter clearly ranks worse with it than by the embedding.
+    There is none if the facts are too few, or if those that the trials set aside clearly rank worse with it.
     """
     scorer, rng = exercises[0].scorer, stream(options.seed, "blend")
     kept, gains = list(scorer.sources), dict[str, float]()
@@ -61,101 +59,78 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     if (held_out := sum(len(each.triples) for each in exercises)) < FEWEST_FACTS:
         return unblended
     budget = FittingBudget.of(options, held_out, len(scorer.graph.entities))
-    lessons = _Lessons(exercises, budget, options.seed, rng)
-    taught, aside = lessons.questions[~lessons.is_aside], lessons.questions[lessons.is_aside]
+    exercises = [replace(each, triples=rng.permutation(each.triples)) for each in exercises]
+    tried = budget.facts if budget.facts < 1.5 * _TRIAL_FACTS else _TRIAL_FACTS
+    lessons = Lessons.of(exercises, kept, (0, tried / held_out), budget.rivals, options.seed)
 
-    def trial(sources: list[Source]) -> tuple[Tensor, float, float]:
-        """The losses of the questions set aside; and their MRR, with the blend and by the embedding."""
-        blend, table = lessons.of(sources)
-        plain = _estimated_mrr(blend, table, aside)
-        blend = _descend(blend, table, taught, round(_TRIAL_SHARE * budget.steps), options.seed)
-        return _losses(blend, table, aside), _estimated_mrr(blend, table, aside), plain
+    def trial(sources: list[Source]) -> _Trial:
+        narrowed = lessons.narrowed(sources)
+        blend = _descend(narrowed, lessons.questions(aside=False), _steps(tried) // 3, options.seed)
+        return _judged(blend, narrowed.table, lessons.questions(aside=True))
 
-    losses, blended, plain = trial(kept)
+    best = trial(kept)
     for source in [source for source in reversed(kept) if source.optional]:
         fewer = [other for other in kept if other is not source]
         without = trial(fewer)
-        leads = (without[0] - losses).numpy()
-        gains[source.name] = gain = float(leads.mean())
-        error = leads.std() / len(np.unique(aside)) ** 0.5
-        if not (gain + error > _LEAST_GAIN if source.presumed else gain > max(_LEAST_GAIN, error)):
-            kept, (losses, blended, _) = fewer, without
-    if blended <= _CLEARLY_WORSE * plain:
+        leads = (without.losses - best.losses).numpy()
+        gains[source.name] = float(leads.mean())
+        error = float(leads.std()) / lessons.is_aside.sum() ** 0.5
+        if not _is_supported(source, gains[source.name], error, len(scorer.known) / options.evidence_effort):
+            kept, best = fewer, without
+    lessons = lessons.narrowed(kept)
+    if best.mrr <= _CLEARLY_WORSE * _judged(lessons.blend(), lessons.table, lessons.questions(aside=True)).mrr:
         return unblended
-    blend = _descend(*lessons.of(kept), lessons.questions, budget.steps, options.seed)
-    return Fitted(lessons.for_raw_features(blend), kept, gains)
+    if tried < budget.facts:
+        further = tried / held_out, budget.facts / held_out
+        lessons = lessons.joined(Lessons.of(exercises, kept, further, budget.rivals, (options.seed + 1) % 2**63))
+    return Fitted(_descend(lessons, lessons.questions(), budget.steps, options.seed), kept, gains)
 
 
-class _Lessons:
-    """The table of all sources, with the network's features standardised."""
-
-    def __init__(
-        self, exercises: Sequence[Exercise], budget: FittingBudget, seed: int, rng: np.random.Generator
-    ) -> None:
-        scorer, held_out = exercises[0].scorer, sum(len(each.triples) for each in exercises)
-        self._sources, self._directed = list(scorer.sources), scorer.known.directed_relations
-        self._whole = self._blend(self._sources)
-        tables, aside, repeats = [], [], []
-        for exercise in exercises:
-            count = math.ceil(budget.facts * len(exercise.triples) / held_out)
-            triples = exercise.triples[rng.permutation(len(exercise.triples))[:count]]
-            is_asked = exercise.asks(facts := both_directions(triples))
-            if is_asked.any():
-                blended = replace(exercise.scorer, blend=self._whole)
-                tables.append(tabulate(blended, facts[is_asked], exercise.true, budget.rivals, seed))
-                aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])
-                repeats.append(np.full(is_asked.sum(), exercise.weight))
-        self._table = table = Table(*map(torch.cat, zip(*tables, strict=True)))
-        self.questions = np.repeat(np.arange(len(table.relations)), np.concatenate(repeats))
-        self.is_aside = np.concatenate(aside)[self.questions]
-        seen = table.network[table.vouchers > 0] if table.vouchers.count_nonzero() > 1 else table.network.flatten(0, 1)
-        self._centres, self._scales = seen.mean(0), seen.std(0) + 0.1
-        table.network.sub_(self._centres).div_(self._scales)
-
-    def of(self, sources: list[Source]) -> tuple[Blend, Table]:
-        """An unfitted blend of some of the sources, and the table as if they were all."""
-        blend, table = self._blend(sources), self._table
-        if len(sources) == len(self._sources):
-            return blend, table
-        linear = table.linear[..., [self._whole.linear_features.index(name) for name in blend.linear_features]]
-        vouchers = table.vouchers & sum(1 << self._sources.index(source) for source in sources)
-        return blend, table._replace(linear=linear, network=table.network[..., self._places(blend)], vouchers=vouchers)
-
-    def for_raw_features(self, blend: Blend) -> Blend:
-        """The standardisation goes into the weights."""
-        places = self._places(blend)
-        blend.hidden.div_(self._scales[places, None])
-        blend.hidden_bias.sub_(self._centres[places] @ blend.hidden)
-        return blend
-
-    def _places(self, blend: Blend) -> list[int]:
-        return [list(self._whole.network_features).index(name) for name in blend.network_features]
-
-    def _blend(self, sources: list[Source]) -> Blend:
-        return Blend.of([*sources, EmbeddingEvidence()], self._directed)
+def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:
+    """The larger the graph is for the effort, the more an answer's time grows, and the more a source must add."""
+    costliness = min(size / _COSTLY_SIZE, 1) ** 2
+    least = _LEAST_GAIN + costliness * (_LEAST_COSTLY_GAIN - _LEAST_GAIN)
+    return gain + (1 - costliness) * error > least if source.presumed else gain > max(least, error)
 
 
-def _descend(blend: Blend, table: Table, taught: np.ndarray, steps: int, seed: int) -> Blend:
-    """The running average of the weights."""
-    parameters, rng = dict(blend.named_parameters()), stream(seed, "blend", 1)
+def _steps(facts: int) -> int:
+    return 180 + facts // 8
+
+
+def _descend(lessons: Lessons, taught: np.ndarray, steps: int, seed: int) -> Blend:
+    """The running average of the weights. The network's features are standardised meanwhile."""
+    blend, table, rng = lessons.blend(), lessons.table, stream(seed, "blend", 1)
+    rows = slice(None, None, 1 + len(table.network) // _STANDARDISED_ON)
+    is_vouched = table.vouchers[rows] > 0
+    sample = table.network[rows][is_vouched] if is_vouched.sum() > 1 else table.network[rows].flatten(0, 1)
+    centres, scales = sample.mean(0), sample.std(0) + 0.1
+    table = table._replace(network=(table.network - centres).div_(scales))
+    parameters = dict(blend.named_parameters())
     optimizer, ensemble = RowOptimizer(parameters, "adam", _RATE, _BATCH), ParameterEnsemble(blend, power=2)
     for step in range(steps):
-        loss = _losses(blend, table, taught[rng.integers(len(taught), size=_BATCH)]).sum()
+        loss = _losses(*table.scores(blend, taught[rng.integers(len(taught), size=_BATCH)])).sum()
         gradients = torch.autograd.grad(loss, list(parameters.values()))
         for (name, weight), gradient in zip(parameters.items(), gradients, strict=True):
             pull = _OWN_PULL if name.startswith("own_") else _SHARED_PULL
             optimizer.step(name, gradient.add_(weight.detach(), alpha=pull * _BATCH / len(taught)), step)
         ensemble.update()
-    return ensemble.averaged().requires_grad_(False)
+    blend = ensemble.averaged().requires_grad_(False)
+    blend.hidden.div_(scales[:, None])
+    blend.hidden_bias.sub_(centres @ blend.hidden)
+    return blend
 
 
-def _losses(blend: Blend, table: Table, questions: np.ndarray) -> Tensor:
-    scores, log_weights = table.scores(blend, questions)
+def _losses(scores: Tensor, log_weights: Tensor) -> Tensor:
     return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log()
 
 
+class _Trial(NamedTuple):
+    losses: Tensor
+    mrr: float
+
+
 @torch.no_grad()
-def _estimated_mrr(blend: Blend, table: Table, questions: np.ndarray) -> float:
+def _judged(blend: Blend, table: Table, questions: np.ndarray) -> _Trial:
     scores, log_weights = table.scores(blend, questions)
     ahead = ((scores[:, 1:] - scores[:, :1]).sign() + 1) / 2
-    return float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean())
+    return _Trial(_losses(scores, log_weights), float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean()))

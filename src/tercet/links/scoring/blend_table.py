@@ -1,18 +1,24 @@
 """What the blend is fitted on: each held-out answer beside a weighted sample of its rivals."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.index import FactIndex, index_near
+from tercet.graph.index import FactIndex, both_directions, index_near
 from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.inquiry import Questions, largest
+from tercet.links.evidence.source import Source
 from tercet.links.ranking import FilteredRanks
 from tercet.links.scoring.blend import Blend, Inputs
+from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.scorer import Evidence, Scorer
 
+_ASIDE_EVERY = 4
 _VOUCHED_MASS = _EVEN_MASS = 0.3  # of the draw of rivals, beside a mass of 1 by the embedding's softmax
 
 
@@ -29,6 +35,62 @@ class Table(NamedTuple):
         """The scores of these questions' answers and rivals, and their log weights."""
         rows = Table(*(part.index_select(0, torch.from_numpy(questions)) for part in self))
         return blend(Inputs(rows.linear, rows.network, rows.vouchers > 0), rows.relations), rows.log_weights
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """A table of some sources' features, with how often each question counts and whether trials set it aside."""
+
+    sources: list[Source]
+    directed_relations: int
+    table: Table
+    repeats: np.ndarray
+    is_aside: np.ndarray
+
+    @staticmethod
+    def of(
+        exercises: Sequence[Exercise], sources: list[Source], span: tuple[float, float], rivals: int, seed: int
+    ) -> Lessons:
+        """From that span of each exercise's facts, in shares."""
+        directed = exercises[0].scorer.known.directed_relations
+        blend, tables, repeats, aside = Blend.of([*sources, EmbeddingEvidence()], directed), [], [], []
+        for exercise in exercises:
+            triples = exercise.triples[slice(*(math.ceil(share * len(exercise.triples)) for share in span))]
+            is_asked = exercise.asks(facts := both_directions(triples))
+            if is_asked.any():
+                scorer = replace(exercise.scorer, sources=sources, blend=blend)
+                scorer.knowledge = exercise.scorer.knowledge
+                tables.append(tabulate(scorer, facts[is_asked], exercise.true, rivals, seed))
+                repeats.append(np.full(is_asked.sum(), exercise.weight))
+                aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])
+        table = Table(*map(torch.cat, zip(*tables, strict=True)))
+        return Lessons(sources, directed, table, np.concatenate(repeats), np.concatenate(aside))
+
+    def blend(self) -> Blend:
+        """Not yet fitted."""
+        return Blend.of([*self.sources, EmbeddingEvidence()], self.directed_relations)
+
+    def questions(self, *, aside: bool | None = None) -> np.ndarray:
+        """With repeats: all of them, or those that are or are not set aside."""
+        chosen = self.repeats if aside is None else self.repeats * (self.is_aside == aside)
+        return np.repeat(np.arange(len(chosen)), chosen)
+
+    def narrowed(self, sources: list[Source]) -> Lessons:
+        """As if these were all the sources. The rivals stay as they were drawn."""
+        if sources == self.sources:
+            return self
+        whole, part, table = self.blend(), replace(self, sources=sources).blend(), self.table
+        table = table._replace(
+            linear=table.linear[..., list(map(whole.linear_features.index, part.linear_features))],
+            network=table.network[..., list(map(list(whole.network_features).index, part.network_features))],
+            vouchers=table.vouchers & sum(1 << self.sources.index(source) for source in sources),
+        )
+        return replace(self, sources=sources, table=table)
+
+    def joined(self, other: Lessons) -> Lessons:
+        table = Table(*map(torch.cat, zip(self.table, other.table, strict=True)))
+        repeats, is_aside = np.append(self.repeats, other.repeats), np.append(self.is_aside, other.is_aside)
+        return replace(self, table=table, repeats=repeats, is_aside=is_aside)
 
 
 def tabulate(scorer: Scorer, facts: np.ndarray, true: np.ndarray, rivals: int, seed: int) -> Table:

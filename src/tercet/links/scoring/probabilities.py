@@ -10,6 +10,7 @@ from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import measure
 
 _WRONG_SORT = 0.005  # held-out facts are too few to teach that such a triple is next to impossible
+_MOST_MISSING = 10  # answers that a question may lack, for each that it has and one more
 
 
 def probabilities(
@@ -25,6 +26,9 @@ def probabilities(
     if calibration.meaning == "missing":
         heads, relations, _ = both_directions(triples).T
         chances[~scorer.sorts.suit(heads, relations).reshape(2, -1).all(0)] *= _WRONG_SORT
+        # Where one side has hardly a rival, its share says little, and must not overrule the other side's.
+        ceilings = measured["log_share_of_new"] + measured["log_known"] + np.log(_MOST_MISSING)
+        chances = np.where(np.isnan(mirrored), np.minimum(chances, np.exp(ceilings.min(0))), chances)
     for side, rows in enumerate(newcomers(scorer, calibration, triples).T):
         if rows.any():
             of_side = {name: values[side, rows] for name, values in measured.items()}
