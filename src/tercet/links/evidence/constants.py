@@ -28,7 +28,7 @@ type _Application = Callable[[Knowledge, np.ndarray, int], _Uses]
 class ConstantEvidence(Source):
     """A rule's constant is either the answer, or the head of the question."""
 
-    name = "constants"
+    name, price = "constants", 0.004
     linear = ("constants.answer_best", "constants.answer_total")
     network = dict.fromkeys((*linear, "constants.head_best", "constants.head_total"), 1.0)
 

@@ -104,6 +104,8 @@ class Source:
     """The features that the blend's network reads, each with the factor that brings it to about unit size."""
     optional: ClassVar[bool] = True
     """Whether it is dropped where the validation facts do not support it."""
+    price: ClassVar[float] = 0.06
+    """What it must then add to the log share of an answer, on a large graph. The default is about .008 of MRR."""
     presumed: ClassVar[bool] = False
     """Whether it helps on most graphs, and so is kept where the validation facts are too few to tell."""
     dense: ClassVar[bool] = False

@@ -21,10 +21,10 @@ _BATCH, _RATE = 128, 0.02
 _OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the weights
 _CLEARLY_WORSE = 0.97
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
-_SCORES = 300_000_000  # that the default may work out: a few seconds
-_TRIAL_FACTS, _STANDARDISED_ON = 3_000, 2_000  # the second is of questions
-# In the log share of an answer, of which .015 is about .002 of MRR. The size is of facts, counted both ways.
-_LEAST_GAIN, _LEAST_COSTLY_GAIN, _COSTLY_SIZE = 0.015, 0.06, 500_000
+_SCORES = 600_000_000  # that the default may work out, and half as many with a dense source
+_TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
+_STANDARDISED_ON = 2_000  # questions
+_COSTLY_SIZE, _SMALL_PRICE = 500_000, 0.25  # facts, counted both ways; and the share of its price on a small graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +34,11 @@ class FittingBudget:
     steps: int
 
     @staticmethod
-    def of(options: TrainOptions, held_out: int, entities: int) -> FittingBudget:
+    def of(options: TrainOptions, held_out: int, entities: int, sources: Sequence[Source]) -> FittingBudget:
+        scores = _SCORES / 2 if any(source.dense for source in sources) else _SCORES
         best = options.recipe == "best"
-        affordable = max(500, round(options.evidence_effort * _SCORES / (2 * entities)))
-        facts = min(held_out, affordable, 20_000 if best else 10_000)
+        affordable = max(500, round(options.evidence_effort * scores / (2 * entities)))
+        facts = min(held_out, affordable, _MOST_FACTS)
         return FittingBudget(facts=facts, rivals=64 if best else 40, steps=_steps(facts) * (2 if best else 1))
 
 
@@ -58,7 +59,7 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     unblended = Fitted(None, [source for source in kept if not source.optional], gains)
     if (held_out := sum(len(each.triples) for each in exercises)) < FEWEST_FACTS:
         return unblended
-    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities))
+    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), kept)
     exercises = [replace(each, triples=rng.permutation(each.triples)) for each in exercises]
     tried = budget.facts if budget.facts < 1.5 * _TRIAL_FACTS else _TRIAL_FACTS
     lessons = Lessons.of(exercises, kept, (0, tried / held_out), budget.rivals, options.seed)
@@ -80,6 +81,7 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     lessons = lessons.narrowed(kept)
     if best.mrr <= _CLEARLY_WORSE * _judged(lessons.blend(), lessons.table, lessons.questions(aside=True)).mrr:
         return unblended
+    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), kept)
     if tried < budget.facts:
         further = tried / held_out, budget.facts / held_out
         lessons = lessons.joined(Lessons.of(exercises, kept, further, budget.rivals, (options.seed + 1) % 2**63))
@@ -89,7 +91,7 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
 def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:
     """The larger the graph is for the effort, the more an answer's time grows, and the more a source must add."""
     costliness = min(size / _COSTLY_SIZE, 1) ** 2
-    least = _LEAST_GAIN + costliness * (_LEAST_COSTLY_GAIN - _LEAST_GAIN)
+    least = source.price * (_SMALL_PRICE + (1 - _SMALL_PRICE) * costliness)
     return gain + (1 - costliness) * error > least if source.presumed else gain > max(least, error)
 
 
