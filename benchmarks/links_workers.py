@@ -118,7 +118,7 @@ def without_ties(run):
     run = tercet.load(run, "cpu").run
     CountEvidence.linear = tuple(name for name in CountEvidence.linear if not name.endswith("_way"))
     scorer = replace(run.measured_scorer, blend=None)
-    scorer.blend = fit_blend([validation_exercise(scorer, run.split.for_training())], TrainOptions())
+    scorer.blend, scorer.sources, _ = fit_blend([validation_exercise(scorer, run.split.for_training())], TrainOptions())
     return evaluate(scorer, run.split, run.split.test)["mrr"]
 
 

@@ -118,7 +118,7 @@ class TextEvidence(Source):
             spellings = {stem(word): word for word in own if stem(word) in common}
             rarities = self._vocabularies[1].rarities_of(Terms.of([list(spellings)]))
             rarest = np.argsort(-rarities, kind="stable")[: min(_WORDS_NAMED, np.count_nonzero(rarities))]
-            return "share " + ", ".join(f'"{list(spellings.values())[at]}"' for at in rarest)
+            return "share " + (", ".join(f'"{list(spellings.values())[at]}"' for at in rarest) or "words")
 
         return by_likeness(self.name, knowledge, lookup, triple, similarities, shared_words)
 
