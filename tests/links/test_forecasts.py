@@ -126,6 +126,12 @@ def test_a_time_that_cannot_be_asked_at_is_refused(cli, run, at, cause):
     assert cause in outcome.err
 
 
+def test_without_paths_an_update_trains_and_so_moves_the_fitted_span(story):
+    model = tercet.train(on(story, 0, DAYS), paths=False, dim=8, epochs=1).update(on(story, DAYS + 1))
+    with pytest.raises(tercet.InputError, match="fitted on facts up to 2024-03-12"):
+        model.as_of("2024-03-12")
+
+
 def test_a_graph_without_times_refuses_them(company):
     with pytest.raises(tercet.InputError, match="makes no forecasts"):
         company.discover(at="2024-01-01")

@@ -20,18 +20,21 @@ def account_of_evidence(
     used = [source.name for source in sources] if blended else []
     evidence = {"used": used, "dropped": [name for name in gains if name not in used], "gains": dict(gains)}
     account: dict[str, Any] = {"evidence": evidence | {"too_large_for_walks": not fits_dense(graph)}}
-    if graph.forecast is not None and graph.clock is not None:
-        account["forecast"] = {
-            "step": step_text(graph.forecast.step, graph.clock),
-            "fitted_until": time_text(graph.forecast.fitted_until, graph.clock),
-            "once": [graph.relations[relation] for relation in graph.forecast.once],
-        }
     if graph.facts.weights is not None:
         use = "heavier facts count for more" if "weights" in used else "all facts count alike"
         if "weights" in evidence["dropped"]:
             use += ", as weighing them did not help on validation facts"
         account["weights"] = f"{_light_note(graph)}; {use}" if len(graph.light) else use
     return account
+
+
+def account_of_forecast(graph: Graph) -> dict[str, Any]:
+    """Empty for a graph that is not forecast."""
+    if graph.forecast is None or graph.clock is None:
+        return {}
+    step, last = step_text(graph.forecast.step, graph.clock), time_text(graph.forecast.fitted_until, graph.clock)
+    once = [graph.relations[relation] for relation in graph.forecast.once]
+    return {"forecast": {"step": step, "fitted_until": last, "once": once}}
 
 
 def describe_evidence(record: Mapping[str, Any], rules: int) -> str:

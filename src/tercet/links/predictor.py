@@ -17,6 +17,7 @@ from tercet.graph.index import FactIndex, directed_id
 from tercet.graph.split import PARTS
 from tercet.io.options import FileOptions, TableOptions
 from tercet.links import completion, discovery, doubts
+from tercet.links.accounts import account_of_forecast
 from tercet.links.embedding.trained import Job
 from tercet.links.evidence.catalogue import rule_count
 from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
@@ -91,6 +92,7 @@ class LinkPredictor:
             "probability": run.calibration and str(run.calibration),
             "holdouts_learned": [] if run.refit is None else list(run.refit.parts),
             **run.record,
+            **account_of_forecast(run.graph),
             "history": first.history,
         }
         return copy.deepcopy(summary)

@@ -22,12 +22,16 @@ from tercet.links.splitting import is_lighter
 def update_run(run: Run, additions: Graph, job: Job) -> Run:
     """A new run, in which old ids keep their meaning. The delivered model and the measured one both learn the facts.
 
-    In a forecast the facts only join the history, so that none of them can sway a score of an earlier time.
+    In a forecast that reads the history they only join that, so that none can sway a score of an earlier time.
     """
     graph, added = extended(run.split.graph, additions)
     if graph.min_weight is not None and added.weights is not None:
         is_light = is_lighter(added.triples, added.weights, graph.min_weight)
         graph, added = replace(graph, light=Facts.joined(graph.light, added[is_light])), added[~is_light]
+    only_history = graph.forecast is not None and run.blend is not None
+    if graph.forecast is not None and not only_history and added.times is not None:
+        latest = float(added.times.max(initial=graph.forecast.fitted_until))
+        graph = replace(graph, forecast=replace(graph.forecast, fitted_until=latest))
     split = _with_facts(replace(run.split, graph=graph), added)
     grown = replace(run, split=split, sources=tuple(source.extended(graph) for source in run.sources))
     new_facts = len(Facts.joined(run.graph.facts, added).distinct(graph.undirected)) - len(run.graph.facts)
@@ -39,7 +43,7 @@ def update_run(run: Run, additions: Graph, job: Job) -> Run:
     }
 
     def taught(embedding: Embedding, before: Graph, after: Graph) -> Embedding:
-        if graph.forecast is not None and run.blend is not None:
+        if only_history:
             return with_blank_rows(embedding, after)
         new = after.triples[~occur_in(after.triples, before.triples)]
         return (

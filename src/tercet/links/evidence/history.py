@@ -20,6 +20,7 @@ from tercet.links.ranking import relation_runs
 _FOLLOWS_WITHIN, _UNSEEN_EVENTS = 7, 10  # steps; and what keeps a rare relation's followers from looking certain
 _FLOORS = np.array([[1e-4], [1e-2], [0.3]], np.float32)  # by decay: about what one old event counts
 _CONTACTS, _PARTNERS_PROPOSED, _OTHERS_PROPOSED = 100, 80, 20
+_OTHER_TIE = 0.05  # what any tie counts, beside the same relation, when partners are proposed
 _COUNTED = ("same", "any", "follows", "share", "tail", "role", "other_role", "question", "head")
 _INDIRECT = ("contacts_fast", "contacts_slow", "contacts_answers")
 LATELY = tuple(f"history.{name}" for name in ("same_fast", "any_fast", "follows_fast", "same_last", "any_last"))
@@ -165,7 +166,7 @@ class _Past(Findings):
         )
 
         same, any_tie, following = pairs.totals[SLOW : 3 * len(DECAYS) : len(DECAYS)]
-        proposed = [inquiry.best_among(pairs.cells, same + following + 0.05 * any_tie, _PARTNERS_PROPOSED)]
+        proposed = [inquiry.best_among(pairs.cells, same + following + _OTHER_TIE * any_tie, _PARTNERS_PROPOSED)]
         proposed += [inquiry.best_among(sums.cells, sums.totals, _OTHERS_PROPOSED) for sums in self._indirect[1:]]
         proposed.append(self._popular(inquiry))
         self.cells, self.chances = Proposals.joined(*proposed)
@@ -189,6 +190,7 @@ class _Past(Findings):
             role[:, part] = timeline.role_activity(relation)[:, cells.entities[part]]
             other_role[:, part] = timeline.role_activity(reverse(relation))[:, cells.entities[part]]
         tail, head = timeline.activity[:, cells.entities], timeline.activity[:, heads[cells.questions]]
+        # These factors bring a share, and what follows, to the size of the counts whose floors they go by.
         question, share = self._of_question[:, cells.questions], 30 * _FLOORS * any_tie / (tail + _FLOORS)
         counted = same, any_tie, 10 * following, share, tail, role, other_role, question, head
         features = {

@@ -4,8 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from torch import Tensor
 
-from tercet.links.evidence.inquiry import Inquiry
+from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Masses, Source, fits_dense, stepped
 from tercet.links.options import TrainOptions
@@ -35,9 +36,7 @@ class WeightEvidence(Source):
             tables[f"{name}2"] = stepped(first[heads], weighed.links)
             tables[f"{name}3"] = weighed.links @ tables[f"{name}2"]
         proposals = inquiry.best((tables["heavy2"] + tables["heavy3"]).T, _PROPOSED)
-        found = _Weighed(proposals, {f"weights.{name}": (table, _FLOOR) for name, table in tables.items()})
-        found.weighed = weighed
-        return found
+        return _Weighed(proposals, {f"weights.{name}": (table, _FLOOR) for name, table in tables.items()}, weighed)
 
 
 class _Weights(NamedTuple):
@@ -48,10 +47,12 @@ class _Weights(NamedTuple):
 
 
 class _Weighed(Masses):
-    weighed: _Weights
+    def __init__(self, proposals: Proposals, tables: dict[str, tuple[Tensor, float]], weighed: _Weights) -> None:
+        super().__init__(proposals, tables)
+        self._weighed = weighed
 
     def features(self, cells: Cells) -> Features:
-        own = {"weights.mean": self.weighed.means, "weights.light_share": self.weighed.light_shares}
+        own = {"weights.mean": self._weighed.means, "weights.light_share": self._weighed.light_shares}
         return super().features(cells) | {name: values[cells.entities] for name, values in own.items()}
 
 
