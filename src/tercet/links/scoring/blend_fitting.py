@@ -39,7 +39,7 @@ class FittingBudget:
         best = options.recipe == "best"
         affordable = max(500, round(options.evidence_effort * scores / (2 * entities)))
         facts = min(held_out, affordable, _MOST_FACTS)
-        return FittingBudget(facts=facts, rivals=64 if best else 40, steps=_steps(facts) * (2 if best else 1))
+        return FittingBudget(facts=facts, rivals=96 if best else 64, steps=_steps(facts) * (2 if best else 1))
 
 
 class Fitted(NamedTuple):

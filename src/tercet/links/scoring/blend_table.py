@@ -13,13 +13,14 @@ from tercet.graph.index import FactIndex, both_directions, index_near
 from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.inquiry import Questions, largest
 from tercet.links.evidence.source import Source
-from tercet.links.ranking import FilteredRanks
+from tercet.links.ranking import FilteredRanks, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.scorer import Evidence, Scorer
 
 _ASIDE_EVERY = 4
-_VOUCHED_MASS = _EVEN_MASS = 0.3  # of the draw of rivals, beside a mass of 1 by the embedding's softmax
+# Of the draw of rivals, beside a mass of 1 by the embedding's softmax.
+_VOUCHED_MASS = _POPULAR_MASS = _EVEN_MASS = 0.3
 
 
 class Table(NamedTuple):
@@ -135,6 +136,11 @@ class _RivalDraw:
         for found in proposed.findings:
             if found.chances is not None:
                 chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
+        # The blend may favour hubs that the embedding does not, and one that is never drawn is never marked down.
+        known = proposed.inquiry.known
+        for relation, run in relation_runs(facts[:, 1]):
+            popularity = (1.0 + known.role_counts(relation)) ** 2 * (1 + known.degrees)
+            chances.numpy()[run] += (_POPULAR_MASS * popularity / popularity.sum()).astype(np.float32)
         chances = chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(margins.isinf(), 0)
         if len(self._noise) < len(scores):  # drawing it takes longer than all the rest, so the blocks share it
             self._noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_(min=1e-9)
