@@ -139,7 +139,7 @@ def test_score_reports_unknown_names_by_row_and_scores_the_rest(cli, company, co
     assert [(row["head"], row["relation"], row["tail"]) for row in scored] == rows
     likely, unlikely = company.probability(good)
     assert [row["probability"] for row in scored] == pytest.approx([likely, None, unlikely, likely], abs=1e-5)
-    assert likely > 0.8 > 0.1 > unlikely
+    assert likely > 0.5 > 0.1 > unlikely
     assert scored[0]["score"] == pytest.approx(company.predict("mira_holt", "lives_in")["score"][0], abs=1e-4)
 
 

@@ -48,6 +48,7 @@ def test_sparse_product_and_its_gradient(rows, columns, width, density):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("directed", [False, True])
 def test_layer_and_gcnconv_agree_in_output_and_preconditioned_gradient(sparse, directed):
+    torch.manual_seed(0)
     conv = pytest.importorskip("torch_geometric.nn").GCNConv(5, 3)
     adjacency, operators = random_graph(directed)
     target, source = adjacency.nonzero().T

@@ -97,6 +97,8 @@ class RuleEvidence(Source):
 
 
 class _Reached(Findings):
+    chances_are_rates = True
+
     def __init__(self, cells: np.ndarray, chances: np.ndarray, features: Features) -> None:
         self.cells, self.chances, self._features = cells, chances, features
 

@@ -45,6 +45,8 @@ class Findings:
     """Sorted and distinct: the candidates that it proposes. Other cells' linear features must be `background`."""
     chances: np.ndarray | None = None
     """A rough chance for each of them, if the source vouches for them. The blend's network scores just those."""
+    chances_are_rates: ClassVar[bool] = False
+    """Whether they were counted, as a rule's confidence is. Others only compare within a question."""
 
     def features(self, cells: Cells) -> Features:
         """One value for each cell, by name."""

@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
     cells: Cells
     features: Features
     chances: np.ndarray
-    """The best that a source gives each cell, or 0 where none vouches for it."""
+    """The best rate at which a source has found such a cell true, or 0."""
     vouchers: np.ndarray
     """Bit i says whether source i vouches for the cell."""
 
@@ -156,7 +156,8 @@ class Scorer:
             features |= found.features(cells)
             if found.chances is not None:
                 places = find(found.cells, ids)
-                np.maximum(chances, np.append(found.chances, np.float32(0))[places], out=chances)
+                if found.chances_are_rates:
+                    np.maximum(chances, np.append(found.chances, np.float32(0))[places], out=chances)
                 vouchers[places >= 0] |= 1 << number
         return Evidence(inquiry, findings, cells, features, chances, vouchers)
 
@@ -168,7 +169,7 @@ class Scorer:
         if self.blend is None:
             of_cells, of_columns = features[SCORE].copy(), inquiry.embedding_scores.clone()
         else:
-            of_cells = _blended(self.blend, self.blend.inputs(features, evidence.chances > 0), cells, relations)
+            of_cells = _blended(self.blend, self.blend.inputs(features, evidence.vouchers > 0), cells, relations)
             of_columns = _background(self.blend, evidence)
         of_cells[~self.knowledge.allow(heads[cells.questions], relations[cells.questions], cells.entities)] = -np.inf
         return Scored(cells, of_cells, self.knowledge.restrict(of_columns, heads, relations, columns), features)
