@@ -26,11 +26,6 @@ class Roles:
         fits[~fits.any(1)] = True  # a relation without facts rules nothing out
         return Roles(graph.kinds, fits)
 
-    def admit(self, triples: np.ndarray) -> np.ndarray:
-        """Whether both ends of each triple are of a kind that its relation takes."""
-        heads, relations, tails = triples.T
-        return self.allow(directed_id(relations), tails) & self.allow(directed_id(relations, backwards=True), heads)
-
     def allow(self, relations: np.ndarray | int, entities: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Whether each entity can be the tail of its directed relation."""
         return self.fits[relations, self.kinds.of_entity[entities]]

@@ -113,13 +113,11 @@ def _relation_scores(
         scores = model(model.entities[heads], model.relations[directed]) @ model.entities[tail]
         scores = (scores + model(model.entities[tails], model.relations[reverse(directed)]) @ model.entities[head]) / 2
         require_finite(scores)
-        left_out = (
-            known.contains(heads, directed, tails) & ~scorer.knowledge.recurs(directed) & (not limits.include_known)
-        )
+        left_out = ~scorer.knowledge.admit(triples)
+        if not limits.include_known:
+            left_out |= known.contains(heads, directed, tails) & ~scorer.knowledge.recurs(directed)
+            left_out |= are_implied(scorer.knowledge, triples)
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
-        left_out |= ~scorer.knowledge.admit(triples) | are_implied(scorer.knowledge, triples) & (
-            not limits.include_known
-        )
         scores[torch.from_numpy(left_out)] = -torch.inf
         yield np.array([row]), scores[None]

@@ -89,10 +89,10 @@ def _questions(scorer: Scorer, scope: Scope) -> tuple[np.ndarray, np.ndarray, np
         parts.append((heads, np.full(len(heads), relation), promise, counts[heads] == 0))
     heads, relations, promise, is_unanswered = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-promise, kind="stable")
-    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])
-    kept = kept[
-        : min(_MOST_QUESTIONS, _DENSE_WORK // (len(known) + 4 * known.entities)) if scorer.is_dense else _MOST_QUESTIONS
-    ]
+    most = _MOST_QUESTIONS
+    if scorer.is_dense:
+        most = min(most, _DENSE_WORK // (len(known) + 4 * known.entities))
+    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])[:most]
     return heads[kept], relations[kept], promise[kept]
 
 

@@ -125,14 +125,19 @@ class Knowledge:
         """(entities, entities): a step of a walk, along any relation and either way."""
         return self.weighted_links(None)
 
-    def weighted_links(self, weights: np.ndarray | None) -> SparseMatrix:
-        """D^(-1/2) A D^(-1/2). A has 1 between linked entities or, given each known fact's weight, the sum of those."""
+    def adjacency(self, weights: np.ndarray | None = None) -> scipy.sparse.csr_array:
+        """1 between linked entities or, given each known fact's weight, the sum of those."""
         known = self.known
         values = np.ones(len(known), np.float32) if weights is None else weights.astype(np.float32)
         links = scipy.sparse.csr_array((values, known.tails.copy(), known.head_starts.copy()), (known.entities,) * 2)
         links.sum_duplicates()
         if weights is None:
             links.data[:] = 1
+        return links
+
+    def weighted_links(self, weights: np.ndarray | None) -> SparseMatrix:
+        """D^(-1/2) A D^(-1/2), for the adjacency A."""
+        links = self.adjacency(weights)
         scales = links.sum(1).clip(min=1e-12) ** -0.5
         links.data *= np.repeat(scales, np.diff(links.indptr)) * scales[links.indices]
         return SparseMatrix(links)

@@ -14,7 +14,7 @@ Baseline = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def baselines(scorer: Scorer) -> dict[str, Baseline]:
     known = scorer.known
-    found = {"popularity": _popularity(known), "common_neighbours": _common_neighbours(known)}
+    found = {"popularity": _popularity(known), "common_neighbours": _common_neighbours(scorer.knowledge.adjacency())}
     if scorer.graph.facts.times is not None:
         found["recurrence"] = _recurrence(scorer)
     return found
@@ -25,14 +25,8 @@ def _popularity(known: FactIndex) -> Baseline:
     return lambda _, relations: np.stack([known.role_counts(relation) for relation in relations], dtype=np.float32)
 
 
-def _common_neighbours(known: FactIndex) -> Baseline:
+def _common_neighbours(links: scipy.sparse.csr_array) -> Baseline:
     """How many entities are linked to both, by any relation and either way."""
-    shape = known.entities, known.entities
-    links = scipy.sparse.csr_array(
-        (np.ones(len(known), np.float32), known.tails.copy(), known.head_starts.copy()), shape
-    )
-    links.sum_duplicates()
-    links.data[:] = 1
 
     def scores(heads: np.ndarray, _: np.ndarray) -> np.ndarray:
         counts = (links[heads] @ links).toarray()

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.graph.arrays import find
 from tercet.graph.index import FactIndex, both_directions, reverse
 from tercet.links.evidence.embedding_evidence import SCORE
 from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.inquiry import Questions
+from tercet.links.evidence.knowledge import hide
 from tercet.links.evidence.source import Features
 from tercet.links.evidence.timeline import Timeline
 from tercet.links.ranking import relation_runs
@@ -75,8 +75,7 @@ class Shares:
         self.cells = Answers(
             cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known
         )
-        places = cells.entities if columns is None else find(columns.entities, cells.entities)
-        self._others.numpy()[cells.questions[places >= 0], places[places >= 0]] = -np.inf
+        hide(self._others, cells.questions, cells.entities, evidence.inquiry.rows.columns)
 
         new = ~cells.known
         self._best = self._others.amax(1).clamp_(min=float(_LOWEST)).numpy()
