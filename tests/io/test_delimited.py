@@ -47,8 +47,14 @@ def test_any_names_written_by_the_csv_module_read_back(folder, name, separator, 
 @given(rows=ROWS)
 def test_any_names_read_back_without_a_header(folder, rows):
     assume(not rows[0][0].startswith("# "))  # a comment
+    rows = rows + FACTS * len(rows)  # alone, a row such as 1,1;1,1 could as well be two decimals
     (folder / "b.csv").write_bytes(as_csv(rows))
     assert list(read_triples(folder / "b.csv")) == list(dict.fromkeys(rows))
+
+
+def test_commas_that_fit_no_number_separate_cells(folder):
+    (folder / "b.csv").write_text("1,2,3;4\n")
+    assert list(read_triples(folder / "b.csv")) == [("1", "2", "3;4")]
 
 
 @pytest.mark.parametrize("name", ["c.tsv", "c.csv", "c.tsv.gz"])

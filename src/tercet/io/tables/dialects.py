@@ -26,7 +26,8 @@ from tercet.io.tables.streams import count_lines
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _OPEN_QUOTE = re.compile(r'[ \t]*"(?:[^"]++|"")*+\Z')
-_BARE_COMMA = re.compile(r",(?! )(?:(?<!\d,)|(?!\d))")  # unlike those of "Osei, Kofi" and "2,5"
+# Unlike those of "Osei, Kofi", "2,5" and "1,000,000"
+_BARE_COMMA = re.compile(r",(?! )(?:(?<!\d,)|(?!\d)|(?!\d{3},)\d+,\d)")
 _QUOTED_ROW = re.compile(rb'"[^"\t\r\n]*"(?:\t"[^"\t\r\n]*")+[\r\n]')
 _OTHER_THAN_DECIMAL_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _HEADER_WITHIN = 20
