@@ -19,7 +19,7 @@ from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
-from tercet.links.evidence.words import Texts, words
+from tercet.text.words import Texts, words
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
 
@@ -148,7 +148,8 @@ def test_a_text_model_is_needed_only_for_training_and_new_texts(library, tmp_pat
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     with monkeypatch.context() as patched:
-        patched.setattr(encoding, "load_encoder", lambda *_: SimpleNamespace(encode=encode))
+        patched.setattr(encoding, "load_encoder", lambda *_: None)
+        patched.setattr("tercet.text.encoder.load_encoder", lambda *_: SimpleNamespace(encode=encode))
         grown = tercet.train(facts, labels=labels.assign(blurb=blurbs), text_model="mock", **QUICK)
         grown.update([("a new book", "shelf", "s1")]).save(tmp_path)
     model = tercet.load(tmp_path)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from tercet import KFAC
 from tercet.io.nodes.task import NodeGraph, simple_graph
 from tercet.nodes import read_graph
-from tercet.nodes.features import Encoder
+from tercet.nodes.inputs.features import Encoder
 from tercet.nodes.network import Architecture, GraphLayer, Network, _dropout_mask
 from tercet.nodes.objectives import Classification
-from tercet.nodes.operators import Operators
+from tercet.nodes.inputs.operators import Operators
 from tercet.sparse import SparseMatrix
 
 CPU = torch.device("cpu")

@@ -31,6 +31,7 @@ COMMANDS = {
     "nodes train": ("nodes", "learn a column of a node table from features and edges"),
     "nodes evaluate": ("nodes", "measure a node run on labelled nodes"),
     "nodes predict": ("nodes", "predict for the run's graph or for a new one"),
+    "nodes explain": ("nodes", "show the features and neighbours behind a node's prediction"),
 }
 
 _STYLE = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff)

@@ -46,6 +46,14 @@ def _is_several(data: Any) -> bool:
     return isinstance(data, list | tuple) and len(data) > 0 and all(map(is_path, data))
 
 
+def is_collection(data: Any) -> bool:
+    """Whether it names several files, a folder or a data set, rather than one table or object."""
+    if not is_path(data):
+        return _is_several(data)
+    path = user_path(data)
+    return path.is_dir() or (not path.exists() and catalogue.dataset_name(str(data)) is not None)
+
+
 def _locate(data: Any) -> tuple[Files, list[str]]:
     if isinstance(data, tuple) and not data:
         raise InputError("name the data: one or more files, a folder or a data set")

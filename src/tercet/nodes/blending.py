@@ -18,25 +18,24 @@ class Member(NamedTuple):
     multiple: float  # of its output in the sum: the share times the calibrating scales
 
 
-def choose_blends(trials: list[Trial], problem: Problem, *, single: bool) -> tuple[list[Member], list[Member]]:
-    """The blend to deliver, and the best of those that read no ids, which is empty if all do.
+def choose_blends(trials: list[Trial], problem: Problem, *, single: bool) -> list[list[Member]]:
+    """The blend to deliver, the best for an unrelated graph, and the best that ignores the edges. Two may be empty.
 
-    Three ever wider fields compete: the networks that ignore the edges, all that read features, and all. A wider one
-    must win clearly, since the best of many looks a little better than it is by luck alone.
+    These three ever narrower fields compete. A wider one must win clearly, since the best of many looks a little better
+    than it is by luck alone.
     """
-    portable = [trial for trial in trials if trial.settings.reads == "features"]
     if single or len(trials) == 1:
         best = min(trials, key=lambda trial: trial.score)
         members = [Member(best, 1.0, best.scale)]
-        return members, members if best in portable else []
-    blind = [trial for trial in portable if (trial.settings.layers, trial.settings.depth) == ("own", 0)]
+        return [members, members if best.settings.is_portable else [], []]
 
     def winner(holder: list[Member], field: list[Trial]) -> list[Member]:
         challenger = _greedy_blend(field, problem)
         return challenger if not holder or _clearly_better(challenger, holder, problem) else holder
 
-    best_portable = winner(_greedy_blend(blind, problem), portable)
-    return winner(best_portable, trials), best_portable
+    blind = _greedy_blend([trial for trial in trials if trial.settings.ignores_edges], problem)
+    portable = winner(blind, [trial for trial in trials if trial.settings.is_portable])
+    return [winner(portable, trials), portable, blind]
 
 
 def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:
@@ -70,7 +69,7 @@ def _clearly_better(blend: list[Member], other: list[Member], problem: Problem) 
 
     def losses(members: list[Member]) -> Tensor:
         output = torch.stack([member.multiple * member.trial.valid_output for member in members]).sum(0)
-        return problem.objective.losses(output, problem.valid_targets)
+        return problem.objective.judged(output, problem.valid_targets)
 
     gains = losses(other) - losses(blend)
     return bool(gains.mean() > gains.std(correction=0) / len(gains) ** 0.5)

@@ -1,6 +1,5 @@
 """The files that a node graph is read from, which no output may replace."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from tercet.errors import InputError
 from tercet.io.nodes.task import NodeGraph
+from tercet.io.options import is_path
 from tercet.io.tables.table import read_table
 from tercet.nodes.run import Run
 from tercet.paths import PathLike, user_path
@@ -21,9 +21,11 @@ def source_files(*sources: Any) -> list[Any]:
     """The sources, with a folder replaced by its tables."""
     files: list[Any] = []
     for source in sources:
-        if isinstance(source, NodeGraph):
+        if isinstance(source, list | tuple) and all(map(is_path, source)):
+            files += source_files(*source)
+        elif isinstance(source, NodeGraph):
             files.append(source.path)
-        elif isinstance(source, str | os.PathLike) and user_path(source).is_dir():
+        elif is_path(source) and user_path(source).is_dir():
             files += [path for stem in _STEMS_IN_A_FOLDER for path in sorted(user_path(source).glob(f"{stem}.*"))]
         else:
             files.append(source)

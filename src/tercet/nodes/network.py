@@ -7,13 +7,11 @@ import scipy.sparse
 import torch
 from torch import Tensor, nn
 
-from tercet.nodes.operators import Operator, Operators
+from tercet.nodes.inputs.blocks import Block, Features, Inputs
+from tercet.nodes.inputs.operators import Operator, Operators
 from tercet.nodes.options import Reads
 from tercet.optim.kfac_factor import Rows
 from tercet.optim.kfac_layers import aggregated, select_rows
-from tercet.sparse import SparseMatrix
-
-type Features = Tensor | SparseMatrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,29 +71,34 @@ class Network(nn.Module):
         self.second = GraphLayer(architecture.hidden, architecture.outputs, architecture.operators)
         self.latest_hidden: Tensor | None = None  # before dropout, so that validation need not compute it again
 
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.architecture.reads,)
+
     @torch.no_grad()
     def initialise(self, generator: torch.Generator) -> None:
         """Draw the weights, which are zero until then, on the CPU: every device gets the same start."""
         for layer in (self.first, self.second):
             layer.weight.T.copy_(nn.init.xavier_uniform_(torch.empty(layer.weight.T.shape), generator=generator))
 
-    def forward(self, x: Features, graph: Operators, generator: torch.Generator | None = None) -> Tensor:
-        hidden = self.first(x, graph).relu_()
+    def forward(self, inputs: Inputs, generator: torch.Generator | None = None) -> Tensor:
+        hidden = self._hidden(inputs)
         if self.training:
             self.latest_hidden = hidden.detach()
-        return self.from_hidden(hidden, graph, generator)
+        return self.from_hidden(hidden, inputs.operators, generator)
 
     def from_hidden(self, hidden: Tensor, graph: Operators, generator: torch.Generator | None = None) -> Tensor:
-        if self.training and self.dropout:
-            hidden = hidden * _dropout_mask(hidden.shape, self.dropout, hidden, generator)
-        output = self.second(hidden, graph)
+        output = self.second(dropped(hidden, self.dropout if self.training else 0.0, generator), graph)
         if self.training and self.node_dropout and self.architecture.depth:
             output = output * _dropout_mask((len(output), 1), self.node_dropout, output, generator)
         return self._propagated(output, graph)
 
-    def representation(self, x: Features, graph: Operators) -> Tensor:
+    def representation(self, inputs: Inputs) -> Tensor:
         """(nodes, hidden): the hidden layer, propagated as the outputs are."""
-        return self._propagated(self.first(x, graph).relu_(), graph)
+        return self._propagated(self._hidden(inputs), inputs.operators)
+
+    def _hidden(self, inputs: Inputs) -> Tensor:
+        return self.first(inputs[self.architecture.reads], inputs.operators).relu_()
 
     def _propagated(self, start: Tensor, graph: Operators) -> Tensor:
         depth = self.architecture.depth
@@ -105,6 +108,10 @@ class Network(nn.Module):
         for _ in range(depth):
             total = (operator @ total).add_(start)
         return total / (depth + 1)
+
+
+def dropped(values: Tensor, rate: float, generator: torch.Generator | None) -> Tensor:
+    return values * _dropout_mask(values.shape, rate, values, generator) if rate else values
 
 
 def _dropout_mask(shape: tuple[int, ...], rate: float, like: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Literal
 
 from tercet.options import Options, bounded
 
-Layers = Literal["own", "convolution", "separate"]
-Reads = Literal["features", "ids"]
+Layers = Literal["own", "convolution", "separate", "residual"]
+Reads = Literal["features", "ids", "structure"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,15 +20,19 @@ class NodeOptions(Options):
     log_target: bool = False
     """regression on log(1 + target), for counts and prices; errors are then measured on that scale"""
     reads: Reads | None = None
-    """a network's input: the nodes' features, or their ids, which carry the neighbours' labels"""
+    """a network's input: the nodes' features, their ids, or only their place in the graph's structure"""
+    neighbour_labels: Literal["shown", "hidden"] | None = None
+    """whether a residual network also reads the training labels of other nodes"""
+    text_model: str | None = None
+    """a sentence encoder for the text columns, from a model hub or a folder"""
     layers: Layers | None = None
-    """what a layer sees: a node's own input, its blend with the neighbours', or both under separate weights"""
+    """two layers that see a node's own input, its blend with the neighbours', or both apart; or a deep network"""
     depth: int | None = bounded(None, at_least=0, at_most=1000)
-    """steps over which the outputs are propagated along the edges"""
+    """steps over which the outputs are propagated along the edges; of a residual network, its layers"""
     hidden: int | None = bounded(None, at_least=1)
     """width of the hidden layer"""
     epochs: int | None = bounded(None, at_least=1)
-    """full-graph steps for each network"""
+    """the most full-graph steps for each network"""
     optimizer: Literal["adam", "sgd"] = "adam"
     """what takes the step; SGD has momentum 0.9"""
     learning_rate: float | None = bounded(None, above=0)
@@ -54,6 +58,10 @@ class NodeOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.layers == "residual" or self.neighbour_labels == "shown":
+            self.refuse("recipe", "optimizer", "damping", "gamma", because="it is for the two-layer networks")
+            if self.layers not in (None, "residual"):
+                self.refuse("neighbour_labels", because="only residual networks read labels")
         if self.preconditioner == "none":
             self.refuse("damping", because="it belongs to K-FAC, and the preconditioner is none")
             never_self_trains = self.self_training == 0 or (self.recipe == "paper" and self.self_training is None)

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -10,14 +11,19 @@ import pandas as pd
 
 from tercet.devices import choose_device
 from tercet.errors import InputError
+from tercet.graph.names import Names
 from tercet.io.nodes.options import GraphOptions
 from tercet.io.nodes.sources import read_source
 from tercet.io.nodes.task import SPLITS, FeatureNames, NodeGraph
 from tercet.io.options import NONE
-from tercet.nodes.model import Inputs
-from tercet.nodes.objectives import Classification
-from tercet.nodes.run import Run, read_run, write_run
+from tercet.nodes.baselines import learned_baselines
+from tercet.nodes.explanation import Explanation
+from tercet.nodes.inputs.blocks import Inputs
+from tercet.nodes.leaks import without_leaks
+from tercet.nodes.objectives import Regression
+from tercet.nodes.run import Run
 from tercet.nodes.splits import were_learned_from
+from tercet.nodes.storage import read_run, write_run
 from tercet.paths import PathLike
 from tercet.public import ReadOnlyList, public
 from tercet.runs.folder import claim_run, open_run
@@ -51,8 +57,9 @@ class NodePredictor:
         return ReadOnlyList(self.run.ids)
 
     @property
-    def target(self) -> str:
-        return self.run.record["target"]
+    def target(self) -> str | list[str]:
+        target = self.run.record["target"]
+        return target if isinstance(target, str) else list(target)
 
     @property
     def task(self) -> str:
@@ -61,7 +68,7 @@ class NodePredictor:
     @property
     def classes(self) -> list[Any] | None:
         objective = self.run.model.objective
-        return list(objective.classes) if isinstance(objective, Classification) else None
+        return None if isinstance(objective, Regression) else list(objective.classes)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -93,7 +100,9 @@ class NodePredictor:
     def labels(self) -> pd.Series:
         """The true value of each node in a split, by id. A class that training never saw is missing."""
         values = self.run.model.objective.decode(self.run.targets)
-        return pd.Series(values, pd.Index(self.run.ids, name="id"), name=self.target)
+        return pd.Series(
+            values, pd.Index(self.run.ids, name="id"), name=self.target if isinstance(self.target, str) else None
+        )
 
     def predict(self, nodes: Any = None, edges: Any = None, **reading: Any) -> pd.DataFrame:
         """Columns id, prediction and probability_CLASS for every node; for the graph trained on, also split.
@@ -108,7 +117,7 @@ class NodePredictor:
     def evaluate(
         self, nodes: Any = None, edges: Any = None, *, split: Split | None = None, **reading: Any
     ) -> dict[str, Any]:
-        """Accuracy, macro F1, loss and measures by class; or RMSE, MAE and R².
+        """Accuracy, F1, AUC, average precision and loss, or RMSE, MAE and R²; with `intervals` and `baselines`.
 
         Of the test split unless told otherwise. In a new graph without splits, of every labelled node. Either way,
         nodes that the run was trained or validated on are left out, and counted as `left_out`.
@@ -117,9 +126,9 @@ class NodePredictor:
             raise InputError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
         graph = self._read(nodes, edges, reading, target=self.target, task=self.task)
         if graph is None:
-            return self.run.measure(split or "test")
+            return self.run.evaluate(split or "test")
 
-        rows = np.zeros(len(graph.ids), bool) if graph.labels is None else graph.labels.notna().to_numpy()
+        rows = graph.labelled
         if graph.split is not None or split is not None:
             split = split or "test"
             rows = rows & (graph.split == SPLITS.index(split))
@@ -133,8 +142,27 @@ class NodePredictor:
                 rows, counts = rows & ~learned, {"left_out": int(learned.sum())}
             if not rows.any():
                 raise InputError("the run was trained on all of these labels, so they cannot measure it", graph.path)
-        measures = model.objective.measure(model.outputs(self._inputs(graph))[rows], targets[rows])
-        return {"split": split or "all", "nodes": int(rows.sum()), **counts, **measures}
+        inputs = self._inputs(graph)
+        baselines = learned_baselines(model, inputs)
+        return self.run.evaluation(split or "all", rows, model.outputs(inputs), baselines, targets) | counts
+
+    def explain(
+        self, id: Any, nodes: Any = None, edges: Any = None, *, top: int = 5, label: Any = None, **reading: Any
+    ) -> pd.DataFrame:
+        """The `top` features and neighbours of a node whose removal changes its prediction most.
+
+        `effect` is the probability, or the predicted quantity, less its value `without` that one. `label` names another
+        class than the predicted one.
+        """
+        if not (isinstance(top, Integral) and top >= 1):
+            raise InputError(f"top must be a whole number of at least 1, got {top!r}")
+        if (graph := self._read(nodes, edges, reading) or self.run.graph) is None:
+            raise InputError("this run was saved without its graph: give the node and edge tables too")
+        if label is not None and self.classes is None:
+            raise InputError("label does not apply here: the run predicts a quantity")
+        place = None if label is None else Names(list(map(str, self.classes or [])), kind="class").id(str(label))
+        node = Names(graph.graph.entities, kind="node").id(str(id))
+        return Explanation(self.run.model, graph, node, choose_device(self.device)).frame(top, place)
 
     def embeddings(self, nodes: Any = None, edges: Any = None, **reading: Any) -> np.ndarray:
         """(nodes, hidden): each node's hidden representation in the leading network."""
@@ -157,11 +185,17 @@ class NodePredictor:
         options = GraphOptions(**self.run.record["columns"], directed=model.directed, **defaults)
         if not self.run.record["reading"]["weighted"]:
             options = replace(options, weight_column=NONE)
-        names = model.encoder.names if model.encoder else FeatureNames([], [], 0)
-        graph = read_source(nodes, edges, replace(options, **reading), names)
+        names = model.encoder.names if model.encoder else FeatureNames()
+        graph = read_source(
+            nodes, edges, replace(options, **reading), replace(names, typed=model.relations is not None)
+        )
         if graph.edges.directed != model.directed:
             raise InputError(f"the run was trained on {'' if model.directed else 'un'}directed edges", graph.path)
-        return graph
+        if graph.typed != (model.relations is not None):
+            raise InputError(
+                f"the run was trained on edges {'without' if graph.typed else 'with'} relations", graph.path
+            )
+        return without_leaks(graph, model.leaks)
 
     def _inputs(self, graph: NodeGraph) -> Inputs:
         return self.run.model.inputs(graph, choose_device(self.device))

@@ -1,5 +1,6 @@
 """The two recipes: which networks to try. Only validation nodes decide."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 from tercet.errors import TercetError
 from tercet.nodes.checkpoints import Checkpoints
-from tercet.nodes.options import NodeOptions
+from tercet.nodes.options import NodeOptions, Reads
 from tercet.nodes.training import Training
 from tercet.nodes.trials import Problem, Settings, Trial
 from tercet.progress import Progress
@@ -30,6 +31,11 @@ _LABELS_FOR_LESS_REGULARISATION = (300, 3000, 30_000)  # past each, the search s
 _LEVEL_FOR_IDS = 4  # a node's own weights get only that node's share of the gradient
 _PAPER_DAMPINGS = (1.0, 0.1, 0.01, 1e-3, 1e-4)
 _DEFAULT_DAMPINGS = (1.0, 0.01)
+_FEWEST_LABELS_FOR_DEPTH = 200
+_DEEPER = (8,)
+_FEW_OUTPUTS = 16  # more need a wider residual network
+_MOST_LABEL_ENTRIES = 50_000_000  # nodes times classes, for labels as inputs
+_CLOSE = 1.15  # as a multiple of a validation loss
 LARGE_GRAPH = 200_000  # nodes; from here on, only the kind of network is searched
 
 
@@ -67,41 +73,112 @@ class Search:
         self._best(start, [{"damping": damping} for damping in dampings])
 
     def _default(self) -> None:
-        large = self._problem.nodes >= LARGE_GRAPH
+        problem, options = self._problem, self._options
         level = _LEVEL_FOR_IDS
-        if "features" in self._problem.inputs:
-            level = 1 + sum(len(self._problem.train_rows) > labels for labels in _LABELS_FOR_LESS_REGULARISATION)
-        start = self._settings(hidden=64, epochs=100 if large else 200, learning_rate=0.03, **_PROPAGATED)
+        if self._first_input == "features":
+            level = 1 + sum(len(problem.train_rows) > labels for labels in _LABELS_FOR_LESS_REGULARISATION)
+        is_large = problem.nodes >= LARGE_GRAPH
+        start = self._settings(hidden=64, epochs=60 if is_large else 200, learning_rate=0.03, **_PROPAGATED)
         start = replace(start, **_REGULARISATION[level])
-        if self._options.preconditioner == "kfac":
+        if options.preconditioner == "kfac":
             start = replace(start, damping=_DEFAULT_DAMPINGS[0])
-        if large or not len(self._problem.valid_rows):
-            self._best(start, [_PROPAGATED | {"depth": 3}, _SEPARATE, _FEATURES_ONLY])
-            return
+        is_typed = problem.inputs.relations is not None
 
-        # The network that ignores the edges is tuned in its own right, so that the result cannot fall far below it.
-        if start.reads == "features":
-            self._regularised(replace(start, **_FEATURES_ONLY), level)
+        if options.layers == "residual" or options.neighbour_labels == "shown":
+            self._residual_networks(is_large)
+        elif not len(problem.valid_rows):
+            self._residual_networks(is_large) if is_typed and self._may_go_deep else self._best(start, [{"depth": 3}])
+        elif is_large:
+            self._best(start, [_FEATURES_ONLY, {"depth": 3}] if start.reads == "features" else [{"depth": 3}])
+            self._residual_networks(is_large) if self._may_go_deep else self._best(start, [_SEPARATE])
+        else:
+            # The network that ignores the edges is tuned in its own right, so that the result cannot fall far below it.
+            if start.reads == "features":
+                self._regularised(replace(start, **_FEATURES_ONLY), level)
+            self._best(start, [{}])
+            if self._may_go_deep and (is_typed or len(problem.train_rows) >= _FEWEST_LABELS_FOR_DEPTH):
+                self._residual_networks(is_large)
+            self._two_layer_networks(start, level)
+
+    def _two_layer_networks(self, start: Settings, level: int) -> None:
         kinds = [_PROPAGATED, _SEPARATE, _CONVOLUTION]
         best = self._best(start, kinds)
+        if not self._is_close(best):
+            return
         best = self._regularised(best, level)
         best = self._best(best, kinds)
-        if len(self._problem.inputs) > 1:
+        if start.reads == "features":
             by_id = replace(start, reads="ids", **_REGULARISATION[_LEVEL_FOR_IDS])
             best = self._best(by_id, [_PROPAGATED, _SEPARATE, vars(best)])
-        depths = (3, 8, 16) if best.depth else (0, 2)
-        best = self._best(best, [{"depth": depth} for depth in depths])
-        if self.trials:  # the network that ignores the edges may still lead
-            best = min(self.trials, key=lambda trial: trial.score).settings
+        self._best(best, [{"depth": depth} for depth in ((3, 8, 16) if best.depth else (0, 2))])
+        if not self.trials or (best := self._leader.settings).layers == "residual":
+            return
         if self._problem.objective.task == "classification":
             best = self._best(best, [{"self_training": weight} for weight in (0.0, 0.7, 2.0)])
         if self._options.preconditioner != "none":
             self._best(best, [{"damping": damping} for damping in _DEFAULT_DAMPINGS])
 
+    def _residual_networks(self, is_large: bool) -> None:
+        problem = self._problem
+        start = self._settings(layers="residual", depth=2, hidden=32, epochs=40 if is_large else 200)
+        start = replace(start, learning_rate=0.02, weight_decay=0.0, output_decay=0.0, dropout=0.2)
+        start = replace(start, natural_gradient=self._options.preconditioner != "none")
+        if problem.objective.outputs > _FEW_OUTPUTS:
+            start = replace(start, hidden=64)
+        labels: Change = {"neighbour_labels": "shown"}
+        if problem.nodes * problem.objective.outputs > _MOST_LABEL_ENTRIES:
+            labels = {}
+        if is_large:
+            self._best(start, [labels | {"reads": "structure" if start.reads == "ids" else start.reads}])
+            return
+        by_structure = labels | {"reads": "structure"}
+        best = self._best(start, [labels, {}, by_structure] if start.reads == "features" else [labels, by_structure])
+        if self._score(self._best(start, [by_structure])) <= _CLOSE * self._score(best):  # features say little
+            best = self._best(start, [vars(best), labels | {"reads": "ids"}])
+        if not self._is_close(best):
+            return
+        for depth in _DEEPER:
+            best, before = self._best(best, [{}, {"depth": depth, "dropout": 0.1}]), best
+            if best == before:
+                break
+        if best.depth == start.depth:
+            self._best(best, [{"depth": 1, "dropout": 0.5}, {"hidden": 2 * best.hidden, "dropout": 0.5}])
+
+    @property
+    def _may_go_deep(self) -> bool:
+        """Not if the user has set what only two-layer networks have."""
+        return {"layers", "optimizer", "damping", "gamma"}.isdisjoint(self._options.stated())
+
+    @property
+    def _first_input(self) -> Reads:
+        return self._options.reads or ("features" if "features" in self._problem.inputs else "ids")
+
+    @property
+    def _leader(self) -> Trial:
+        return min(self.trials, key=lambda trial: trial.score)
+
+    def _is_close(self, settings: Settings) -> bool:
+        """Whether it is worth refining: no network of the other kind is far ahead."""
+        is_deep = settings.layers == "residual"
+        others = [other.score for other in self.trials if (other.settings.layers == "residual") != is_deep]
+        return self._score(settings) <= _CLOSE * min(others, default=math.inf)
+
+    def _score(self, settings: Settings) -> float:
+        return math.inf if (trial := self._tried.get(settings)) is None else trial.score
+
+    def _bar(self, settings: Settings) -> float:
+        """The score to beat. The networks that ignore the edges, and the portable ones, have blends of their own."""
+        rivals = self.trials
+        if settings.ignores_edges:
+            rivals = [trial for trial in rivals if trial.settings.ignores_edges]
+        elif settings.is_portable:
+            rivals = [trial for trial in rivals if trial.settings.is_portable]
+        return min((trial.score for trial in rivals), default=math.inf)
+
     def _settings(self, **chosen: Any) -> Settings:
         blank: Change = {field.name: None for field in fields(Settings)}
-        blank |= {"reads": next(iter(self._problem.inputs)), "self_training": 0.0}
-        return Settings(**blank | chosen)
+        blank |= {"reads": self._first_input, "neighbour_labels": "hidden", "natural_gradient": False}
+        return Settings(**blank | {"self_training": 0.0} | chosen)
 
     def _regularised(self, settings: Settings, level: int) -> Settings:
         """Walks from `level` towards less regularisation, or failing that towards more, while the loss falls."""
@@ -135,7 +212,7 @@ class Search:
     def _train(self, earlier: int, settings: Settings) -> Trial:
         # The paper's variants share their dropout, to compare like with like. A CPU reads only a seed's low 32 bits.
         seed = self._options.seed + (0 if settings.recipe == "paper" else earlier << 32)
-        training, stage = Training(self._problem, settings, seed), f"network_{earlier + 1}"
+        training, stage = Training(self._problem, settings, seed, self._bar(settings)), f"network_{earlier + 1}"
         if self._checkpoints is not None:
             self._checkpoints.restore(stage, training)
         describe = partial(_state, stage.replace("_", " "), training)

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tercet.nodes.model import AnyNetwork
 from tercet.nodes.network import Network
+from tercet.nodes.stopping import has_settled, is_weak
 from tercet.nodes.trials import Problem, Settings, Trial, network_for
 from tercet.optim.ensemble import ParameterEnsemble
 
 _MEASURE_EVERY = 5  # epochs
-_PATIENCE, _CLEARLY_WORSE = 40, 1.05
 
 
 class Selection:
@@ -22,7 +23,7 @@ class Selection:
     self-training and strong weight decay change a network's confidence more than its answers.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, network: Network) -> None:
+    def __init__(self, problem: Problem, settings: Settings, network: AnyNetwork) -> None:
         self.history: list[dict[str, float]] = []
         self._problem, self._settings, self._network = problem, settings, network
         self._probe = network_for(problem, settings).eval().requires_grad_(False)
@@ -32,19 +33,17 @@ class Selection:
         self._live: list[Tensor] = list(network.parameters())
         self._probed: list[Tensor] = list(self._probe.parameters())
         self._start = time.perf_counter()
-        self._latest_score = math.nan
+        self._lowest: dict[int, float] = {}  # by epoch, the best score so far
 
     @property
     def has_result(self) -> bool:
         return bool(self._best_weights)
 
-    @property
-    def overfitted(self) -> bool:
-        """Long past the best epoch and well above its loss. The paper recipe always runs to its end."""
-        if self._settings.recipe == "paper" or not self.has_result:
+    def should_stop(self, bar: float) -> bool:
+        """`bar` is the score to beat. The paper recipe runs to its end, and self-training gains late."""
+        if self._settings.recipe == "paper" or self._settings.self_training or not self._lowest:
             return False
-        waited = self.history[-1]["epoch"] - self._best["epoch"]
-        return waited >= _PATIENCE and self._latest_score > _CLEARLY_WORSE * self._best["score"]
+        return is_weak(self._lowest, bar) or has_settled(self._lowest)
 
     @torch.no_grad()
     def after_epoch(self, epoch: int, train_loss: float) -> Tensor | None:
@@ -54,9 +53,12 @@ class Selection:
         if self._settings.recipe != "paper" and epoch % _MEASURE_EVERY and epoch != self._settings.epochs:
             return None
         row = {"epoch": epoch, "train_loss": train_loss}
-        output = self._measure("last", self._live, row, self._network.latest_hidden)
+        hidden = self._network.latest_hidden if isinstance(self._network, Network) else None
+        output = self._measure("last", self._live, row, hidden)
         if self._ensemble is not None:
             self._measure("ensemble", list(self._ensemble.tensors().values()), row)
+        if math.isfinite(self._best["score"]):
+            self._lowest[epoch] = self._best["score"]
         self.history.append(row | {"seconds": time.perf_counter() - self._start})
         return output
 
@@ -69,14 +71,14 @@ class Selection:
 
     def state(self, *, finished: bool) -> dict[str, Any]:
         state: dict[str, Any] = {"history": self.history, "best": self._best, "best_weights": self._best_weights}
-        state["latest_score"] = self._latest_score
+        state["lowest"] = list(self._lowest.items())
         if self._ensemble is not None and not finished:
             state["ensemble"] = self._ensemble.state_dict()
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
         self.history, self._best, self._best_weights = state["history"], state["best"], state["best_weights"]
-        self._latest_score = state["latest_score"]
+        self._lowest = dict(state["lowest"])
         self._start -= self.history[-1]["seconds"]
         if self._ensemble is not None and "ensemble" in state:
             self._ensemble.load_state_dict(state["ensemble"])
@@ -87,10 +89,10 @@ class Selection:
         """The output under these weights. Adds their validation measures to `row`, and keeps them if they lead."""
         problem, objective = self._problem, self._problem.objective
         torch._foreach_copy_(self._probed, weights)
-        if hidden is None:
-            output = self._probe(problem.inputs[self._settings.reads], problem.graph)
+        if hidden is not None and isinstance(self._probe, Network):
+            output = self._probe.from_hidden(hidden, problem.inputs.operators)
         else:
-            output = self._probe.from_hidden(hidden, problem.graph)
+            output = self._probe(problem.inputs)
         valid_output = output.index_select(0, problem.valid_rows)
         score, scale = math.nan, 1.0
         if len(valid_output):
@@ -101,7 +103,6 @@ class Selection:
                 row |= {f"{prefix}_{name}": value for name, value in fit.items()}
                 if self._settings.recipe != "paper":
                     score, scale = objective.calibrated(valid_output, problem.valid_targets)
-            self._latest_score = score
             leads = score < self._best["score"]
         else:
             leads = bool(output.isfinite().all())

@@ -12,14 +12,16 @@ FEWEST_TO_HOLD_OUT = 25
 _VALID_SHARE, _TEST_SHARE = 0.2, 0.1
 
 
-def assign_split(graph: NodeGraph, labels: pd.Series, paper_split: int, seed: int) -> np.ndarray:
+def assign_split(graph: NodeGraph, paper_split: int, seed: int) -> np.ndarray:
     """TRAIN, VALID, TEST or UNUSED for each node. Which nodes are tested never depends on a label's value."""
-    labelled, random = labels.notna().to_numpy(), np.random.default_rng(seed)
+    labelled, random = graph.labelled, np.random.default_rng(seed)
     split = _stated_split(graph, paper_split)
     if split is None:
         split = np.where(labelled, TRAIN, UNUSED).astype(np.int8)
         if labelled.sum() >= FEWEST_TO_HOLD_OUT:
-            split[random.choice(np.flatnonzero(labelled), round(_TEST_SHARE * labelled.sum()), replace=False)] = TEST
+            pool, count = np.flatnonzero(labelled), round(_TEST_SHARE * labelled.sum())
+            tested = random.choice(pool, count, replace=False) if graph.times is None else _latest(graph, pool, count)
+            split[tested] = TEST
     split[~labelled] = UNUSED
 
     pool = random.permutation(np.flatnonzero(split == TRAIN))
@@ -27,10 +29,29 @@ def assign_split(graph: NodeGraph, labels: pd.Series, paper_split: int, seed: in
         raise InputError(f"no node to train on has a value for {graph.target!r}", graph.path)
     if not (split == VALID).any() and (split != UNUSED).sum() >= FEWEST_TO_HOLD_OUT:
         count = round(_VALID_SHARE * len(pool))
-        if graph.task == "classification":  # each class keeps a node to learn from
-            pool = pool[labels.iloc[pool].duplicated(keep="last").to_numpy()]
-        split[pool[:count]] = VALID
+        split[_drawn(graph, pool, count) if graph.times is None else _latest(graph, pool, count)] = VALID
     return split
+
+
+def _drawn(graph: NodeGraph, shuffled: np.ndarray, count: int) -> np.ndarray:
+    """Each class gives its share, so that a rare one is validated too, and keeps a node to learn from."""
+    if graph.task != "classification" or graph.labels is None:
+        return shuffled[:count]
+    classes = pd.Series(pd.factorize(graph.labels.iloc[shuffled])[0])
+    spare = classes[classes.duplicated(keep="last")].sort_values(kind="stable").index
+    count = min(count, len(spare))
+    return shuffled[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]]
+
+
+def _latest(graph: NodeGraph, pool: np.ndarray, count: int) -> np.ndarray:
+    """About so many, since nodes of the same time stay together. One without a time is earliest."""
+    assert graph.times is not None
+    times = np.nan_to_num(graph.times[pool], nan=-np.inf)
+    distinct, counts = np.unique(times, return_counts=True)
+    if len(distinct) < 2:
+        raise InputError("the labelled nodes have too few different times to be split by: pass --time none", graph.path)
+    from_there_on = counts[::-1].cumsum()[::-1]
+    return pool[times >= distinct[1 + np.abs(from_there_on[1:] - count).argmin()]]
 
 
 def _stated_split(graph: NodeGraph, paper_split: int) -> np.ndarray | None:
@@ -54,11 +75,9 @@ def were_learned_from(
     Ids do not show it, as any graph may count from 0. They must come with the same labels, far more often than chance.
     """
     positions = pd.Index(run_ids).astype(str).get_indexer(pd.Index(graph.ids).astype(str))
-    shared = (positions >= 0) & np.isin(run_split[positions], (TRAIN, VALID))
-    if graph.labels is not None:
-        shared &= graph.labels.notna().to_numpy()
+    shared = (positions >= 0) & np.isin(run_split[positions], (TRAIN, VALID)) & graph.labelled
     if not shared.any():
         return shared
     given, learned = targets[shared], run_targets[positions[shared]]
-    by_chance = np.isclose(given, np.random.default_rng(0).permutation(learned)).mean()
-    return shared & (np.isclose(given, learned).mean() >= (1 + by_chance) / 2)
+    by_chance = np.isclose(given, np.random.default_rng(0).permutation(learned), equal_nan=True).mean()
+    return shared & (np.isclose(given, learned, equal_nan=True).mean() >= (1 + by_chance) / 2)

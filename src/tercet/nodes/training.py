@@ -6,23 +6,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.nodes.network import Network
+from tercet.nodes.model import AnyNetwork
 from tercet.nodes.objectives import Objective
+from tercet.nodes.residual import ResidualNetwork
 from tercet.nodes.selection import Selection
 from tercet.nodes.trials import Problem, Settings, network_for
 from tercet.optim.kfac import KFAC
+from tercet.optim.natural_gradient import NaturalGradient
+
+_HIDDEN_SHARE = 0.4  # of the training labels, in a pass of a network that reads them; its loss is on just those
 
 
 class Training:
     """Pass by pass over the whole graph. A pass measures the weights so far, and all but the last then take a step."""
 
-    def __init__(self, problem: Problem, settings: Settings, seed: int) -> None:
+    def __init__(self, problem: Problem, settings: Settings, seed: int, bar: float = math.inf) -> None:
+        """It stops early once it has no hope of a validation loss under `bar`."""
+        if settings.ignores_edges and not settings.self_training and settings.gamma is None:
+            problem = problem.labelled_part(settings.reads)
         self.settings, self.device = settings, problem.device
         self.passes, self.finished = 0, False
-        self._problem = problem
+        self._problem, self._bar = problem, bar
         self._network = network_for(problem, settings)
         self._generator = torch.Generator().manual_seed(seed)
         self._network.initialise(self._generator)
+        if isinstance(self._network, ResidualNetwork):
+            self._network.last.bias.data.copy_(torch.from_numpy(problem.objective.prior))
         if self.device.type != "cpu":
             self._generator = torch.Generator(self.device).manual_seed(seed)
         self._parameters = list(self._network.parameters())
@@ -39,13 +48,19 @@ class Training:
         problem, epoch = self._problem, self.passes
         self.passes += 1
         self._seed_labels()
-        output = self._network(problem.inputs[self.settings.reads], problem.graph, self._generator)
-        loss = problem.objective.losses(output.index_select(0, problem.train_rows), problem.train_targets).mean()
+        inputs, rows, targets = problem.inputs, problem.train_rows, problem.train_targets
+        if "labels" in self._network.blocks:
+            hidden = torch.randperm(len(rows), generator=self._generator, device=self.device) < _HIDDEN_SHARE * len(
+                rows
+            )
+            inputs, rows, targets = inputs.hiding(hidden), rows[hidden], targets[hidden]
+        output = self._network(inputs, self._generator)
+        loss = problem.objective.losses(output.index_select(0, rows), targets).mean()
         if not math.isfinite(train_loss := loss.item()):
             self.finished = True
             return
         clean_output = self.selection.after_epoch(epoch, train_loss) if epoch else None
-        if epoch == self.settings.epochs or self.selection.overfitted:
+        if epoch == self.settings.epochs or self.selection.should_stop(self._bar):
             self.finished = True
             return
 
@@ -66,7 +81,7 @@ class Training:
             return state
         return state | {
             "weights": self._parameters,
-            "optimizer": [self._optimizer.state[parameter] for parameter in self._parameters],
+            "optimizer": list(self._optimizer.state_dict()["state"].items()),
             "kfac": self._kfac and self._kfac.state_dict(),
             "teacher": self._teacher,
             "generators": {self.device.type: self._generator.get_state()},
@@ -78,9 +93,9 @@ class Training:
         self.selection.restore(state["selection"])
         if self.finished:
             return
-        for parameter, weight, moments in zip(self._parameters, state["weights"], state["optimizer"], strict=True):
+        for parameter, weight in zip(self._parameters, state["weights"], strict=True):
             parameter.copy_(weight)
-            self._optimizer.state[parameter] = moments
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dict(state["optimizer"])})
         if self._kfac is not None:
             self._kfac.load_state_dict(state["kfac"])
         self._teacher = state["teacher"]
@@ -107,18 +122,26 @@ class Training:
             self._label_generator.manual_seed(int(seed))
 
 
-def _optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
+def _optimizer(network: AnyNetwork, settings: Settings) -> torch.optim.Optimizer:
+    first = list((network.readers if isinstance(network, ResidualNetwork) else network.first).parameters())
     groups = [
-        {"params": network.first.parameters(), "weight_decay": settings.weight_decay},
-        {"params": network.second.parameters(), "weight_decay": settings.output_decay},
+        {"params": first, "weight_decay": settings.weight_decay},
+        {
+            "params": [each for each in network.parameters() if each not in set(first)],
+            "weight_decay": settings.output_decay,
+        },
     ]
+    if settings.natural_gradient:
+        return NaturalGradient(network, settings.learning_rate, params=groups)
+    if settings.layers == "residual":
+        return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9)
     return torch.optim.Adam(groups, settings.learning_rate, fused=True)
 
 
 def _preconditioner(
-    network: Network, settings: Settings, labelled: Tensor, objective: Objective, generator: torch.Generator
+    network: AnyNetwork, settings: Settings, labelled: Tensor, objective: Objective, generator: torch.Generator
 ) -> KFAC | None:
     if settings.damping is None:
         return None

@@ -1,15 +1,19 @@
 """A trial: one network under one choice of settings. What it is given, and what it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from tercet.nodes.network import Architecture, Features, Network
+from tercet.nodes.inputs.blocks import Block, Inputs
+from tercet.nodes.inputs.operators import Operator
+from tercet.nodes.model import AnyNetwork
+from tercet.nodes.network import Architecture, Network
 from tercet.nodes.objectives import Objective
-from tercet.nodes.operators import Operator, Operators
 from tercet.nodes.options import Layers, Reads
+from tercet.nodes.residual import ResidualArchitecture, ResidualNetwork
+from tercet.sparse import SparseMatrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +21,7 @@ class Problem:
     """What training may see. It holds no test label."""
 
     nodes: int
-    inputs: dict[Reads, Features]
-    graph: Operators
-    directed: bool
+    inputs: Inputs
     objective: Objective
     train_rows: Tensor
     train_targets: Tensor
@@ -30,6 +32,16 @@ class Problem:
     def device(self) -> torch.device:
         return self.train_rows.device
 
+    def labelled_part(self, block: Block) -> Problem:
+        """For a network that reads this block and no edges: the other nodes make no difference to it."""
+        rows, values = torch.cat([self.train_rows, self.valid_rows]), self.inputs[block]
+        part = (
+            values[rows] if isinstance(values, Tensor) else SparseMatrix(values.host[rows.cpu().numpy()], self.device)
+        )
+        train_rows, valid_rows = torch.arange(len(rows), device=self.device).tensor_split([len(self.train_rows)])
+        inputs = self.inputs.replacing(block, part)
+        return replace(self, nodes=len(rows), inputs=inputs, train_rows=train_rows, valid_rows=valid_rows)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -37,6 +49,7 @@ class Settings:
 
     recipe: Literal["default", "paper"]
     reads: Reads
+    neighbour_labels: Literal["shown", "hidden"]
     layers: Layers
     depth: int
     hidden: int
@@ -46,10 +59,20 @@ class Settings:
     weight_decay: float
     output_decay: float  # of the second layer
     dropout: float
+    natural_gradient: bool  # of a residual network
     damping: float | None  # None: no K-FAC
     gamma: float | None
     self_training: float
     averaging: Literal["ensemble", "last"] | None
+
+    @property
+    def ignores_edges(self) -> bool:
+        return (self.reads, self.layers, self.depth) == ("features", "own", 0)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it can predict for an unrelated graph."""
+        return self.reads != "ids" and self.neighbour_labels == "hidden"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +80,7 @@ class Trial:
     """A trained network at its best epoch."""
 
     settings: Settings
-    network: Network
+    network: AnyNetwork
     averaging: str
     epoch: int
     score: float  # the validation loss that epochs and settings are compared by
@@ -66,9 +89,12 @@ class Trial:
     history: list[dict[str, float]]
 
 
-def network_for(problem: Problem, settings: Settings) -> Network:
+def network_for(problem: Problem, settings: Settings) -> AnyNetwork:
     """With weights of zero."""
-    separate: tuple[Operator, ...] = ("own", "incoming", "outgoing") if problem.directed else ("own", "incoming")
+    directed = problem.inputs.operators.directed
+    separate: tuple[Operator, ...] = ("own", "incoming", "outgoing") if directed else ("own", "incoming")
+    if settings.layers == "residual":
+        return ResidualNetwork(_residual(problem, settings, separate), settings.dropout).to(problem.device)
     classifies = problem.objective.task == "classification"
     architecture = Architecture(
         reads=settings.reads,
@@ -80,3 +106,22 @@ def network_for(problem: Problem, settings: Settings) -> Network:
         propagation="convolution" if classifies else "average",
     )
     return Network(architecture, settings.dropout, settings.dropout if classifies else 0).to(problem.device)
+
+
+def _residual(problem: Problem, settings: Settings, operators: tuple[Operator, ...]) -> ResidualArchitecture:
+    inputs = problem.inputs
+    read: dict[Block, bool] = {
+        "structure": True,
+        "links": "links" in inputs,
+        "features": settings.reads == "features",
+        "positions": settings.reads == "ids",
+        "labels": settings.neighbour_labels == "shown",
+    }
+    return ResidualArchitecture(
+        widths={block: int(inputs[block].shape[1]) for block, is_read in read.items() if is_read},
+        hidden=settings.hidden,
+        outputs=problem.objective.outputs,
+        depth=settings.depth,
+        operators=operators,
+        channels=0 if inputs.relations is None else inputs.relations.channel_count,
+    )

@@ -5,6 +5,7 @@ import pandas as pd
 
 from tercet.io.writing.results import records
 from tercet.nodes.predictor import NodePredictor
+from tercet.nodes.summaries import comparison, overall
 from tercet.report import page
 
 _SAMPLES, _NEIGHBOURS = 12, 3
@@ -13,17 +14,21 @@ _SAMPLES, _NEIGHBOURS = 12, 3
 def sections(model: NodePredictor) -> dict[str, list[str]]:
     frame = model.predict().assign(truth=model.labels.to_numpy())
     chances = frame.filter(regex="^probability_")
-    frame = frame.drop(columns=chances.columns).assign(probability=chances.max(axis=1))
+    probability = chances.max(axis=1)
+    if model.task == "classification":  # a rare class may be predicted without being the likeliest
+        probability = chances.to_numpy()[frame.index, pd.Index(model.classes).get_indexer(frame["prediction"])]
+    frame = frame.drop(columns=chances.columns).assign(probability=probability)
     metrics = model.metrics
     split = list(metrics)[-1]
     counts = {name: value for name, value in model.reading.items() if not isinstance(value, list | dict)}
-    overall = [{name: value for name, value in row.items() if name != "by_class"} for row in metrics.values()]
     by_class = metrics[split].get("by_class")
     return {
         "What was read": [page.table([counts]), *map(page.paragraph, model.reading.get("notes", []))],
         "Training": [_curves(model.history()), *_trials(model.trials)],
         "Accuracy": [
-            page.table(overall),
+            page.table(list(map(overall, metrics.values()))),
+            page.paragraph(f"Beside the baselines, on the {split} nodes:"),
+            page.table(comparison(metrics[split])),
             *([page.paragraph(f"By class, on the {split} nodes:"), page.table(by_class)] if by_class else []),
         ],
         "Calibration": _calibration(model, frame[frame["split"] == split], split),
@@ -55,6 +60,11 @@ def _calibration(model: NodePredictor, frame: pd.DataFrame, split: str) -> list[
         frame = frame.head(page.MAP_POINTS)
         plot = page.agreement(frame["prediction"].to_numpy(float), frame["truth"].to_numpy(float), "predicted", "true")
         return [page.paragraph(f"On {len(frame):,} {split} nodes."), plot]
+    if model.task == "multilabel":
+        chances = model.predict().filter(regex="^probability_").to_numpy()[frame.index]
+        known = np.isfinite(truth := model.run.targets[frame.index])
+        scope = f"Each label's probability, on {len(frame):,} {split} nodes."
+        return [page.paragraph(scope), *page.reliability(chances[known], truth[known] == 1)]
     right = (frame["prediction"] == frame["truth"]).fillna(False).to_numpy(bool)
     scope = f"The predicted class's probability, on {len(frame):,} {split} nodes."
     return [page.paragraph(scope), *page.reliability(frame["probability"].to_numpy(float), right)]

@@ -59,11 +59,12 @@ def _description(model: dict[str, Any]) -> dict[str, Any]:
     if encoder := model["encoder"]:
         kept = {key: encoder[key] for key in ("number_names", "word_power", "word_norm", "column_scale")}
         inputs["features"] = kept | {"categories": encoder["levels"]}
+        inputs["features"] |= {"dates": [], "from_edges": [], "texts": [], "text_model": None}
     if identity := model["identity"]:
         inputs["ids"] = {key: identity[key] for key in ("degree_mean", "degree_deviation")}
     return {
-        "target": {"task": model["task"], **model["objective"]},
-        "edges": {"directed": model["directed"], "unit_weight": model["unit_weight"]},
+        "target": {"task": model["task"], "lean": 0.0, **model["objective"]},
+        "edges": {"directed": model["directed"], "unit_weight": model["unit_weight"], "relations": None, "leaks": []},
         "inputs": inputs,
         "networks": [
             {key: shape[key] for key in ("reads", "operators", "depth", "propagation")}
@@ -72,7 +73,8 @@ def _description(model: dict[str, Any]) -> dict[str, Any]:
         "blends": {
             new: [{"network": network, "multiple": multiple} for network, multiple in model[old]]
             for old, new in (("blend", "own_graph"), ("portable_blend", "other_graphs"))
-        },
+        }
+        | {"features_only": []},
     }
 
 

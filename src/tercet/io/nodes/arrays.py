@@ -12,7 +12,7 @@ import scipy.sparse
 
 from tercet.errors import InputError
 from tercet.io.nodes.options import GraphOptions, Task
-from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph, simple_graph
+from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, Labels, NodeGraph, simple_graph
 from tercet.io.tables.streams import check_unpacked_size
 
 _MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}
@@ -121,9 +121,15 @@ def _features(arrays: dict[str, Any]) -> Any:
     return numbers
 
 
-def _labels(y: np.ndarray, nodes: int, task: Task | None) -> tuple[Task, pd.Series]:
-    if y.shape not in ((nodes,), (nodes, 1)):
-        raise ValueError(f"y must hold one target for each of the {nodes} nodes, got shape {y.shape}")
+def _labels(y: np.ndarray, nodes: int, task: Task | None) -> tuple[Task, Labels]:
+    if y.shape[:1] != (nodes,) or y.ndim > 2 or not y.size:
+        raise ValueError(
+            f"y must hold a target, or a row of labels, for each of the {nodes} nodes, got shape {y.shape}"
+        )
+    if y.ndim == 2 and (y.shape[1] > 1 or task == "multilabel"):
+        return "multilabel", _several_labels(y.toarray() if scipy.sparse.issparse(y) else y, task)
+    if task == "multilabel":
+        raise ValueError(f"for several labels y must have shape (nodes, labels), got {y.shape}")
     labels = pd.Series(y.ravel())
     if (task or ("regression" if y.dtype.kind == "f" else "classification")) == "regression":
         if np.isinf(labels := labels.astype(np.float64)).any():
@@ -135,3 +141,10 @@ def _labels(y: np.ndarray, nodes: int, task: Task | None) -> tuple[Task, pd.Seri
         raise ValueError("the classes in y must be whole numbers or texts")
     labels = labels.astype("Int64")
     return "classification", labels if set(labels.dropna().unique()) == {-1, 1} else labels.mask(labels == -1)
+
+
+def _several_labels(y: np.ndarray, task: Task | None) -> pd.DataFrame:
+    labels = pd.DataFrame(y.astype(np.float32))
+    if task == "regression" or not labels.fillna(0).isin((-1, 0, 1)).all(axis=None):
+        raise ValueError("a y of shape (nodes, labels) must hold 1 for yes, 0 for no, and −1 or NaN where unknown")
+    return labels.mask(labels == -1) if (y == 0).any() else labels.clip(lower=0)

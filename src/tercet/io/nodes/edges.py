@@ -1,6 +1,5 @@
-"""The edges between the nodes of a table, through the reader of facts."""
+"""The edges of a node task: facts with relations, as `train` reads them, or else plain pairs."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,105 +8,115 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.errors import InputError
-from tercet.graph.graph import Graph
-from tercet.graph.names import Names
-from tercet.io import headers
-from tercet.io.entities.columns import positions_among, read_numbers
-from tercet.io.entities.descriptions import is_named
-from tercet.io.facts.account import account_of
-from tercet.io.facts.by_header import with_named_roles
-from tercet.io.facts.form import DEFAULT_RELATION, Form
+from tercet.graph.graph import Facts, Graph
+from tercet.graph.names import Names, last_part
+from tercet.io.entities.columns import read_texts
+from tercet.io.facts.finding import find_form
 from tercet.io.facts.opening import open_source
-from tercet.io.facts.statements import kept_rows
-from tercet.io.facts.values import Values, column_values
+from tercet.io.facts.source import Source
+from tercet.io.facts.values import column_values
 from tercet.io.nodes.options import GraphOptions
-from tercet.io.nodes.task import simple_graph
-from tercet.io.options import NONE, FileOptions
-from tercet.io.tables.table import Table
+from tercet.io.nodes.pairs import read_pairs
+from tercet.io.nodes.task import FeatureNames
+from tercet.io.options import ReadOptions, is_path
+from tercet.io.sources import is_collection, read_split
 
-_ADVICE = "mend it, or pass --weight-column none"
-
-
-def read_edges(data: Any, ids: pa.Array, options: GraphOptions, notes: list[str]) -> Graph:
-    """A graph of these nodes. Relations and times are not read."""
-    source = open_source(data, FileOptions(encoding=options.encoding, weight=options.weight_column))
-    table = source.table
-    if table.header is None and table.lines is not None and len(table) and _is_header(table.row(0), ids):
-        table = table.below_first_row()
-    names = ids.to_pylist()
-    if not len(table):
-        notes.append("the edge table has no rows")
-        return simple_graph(names, np.empty((2, 0), np.int32), None, options.directed, notes)
-    if len(table.columns) < 2:
-        raise table.error("an edge table needs two columns of node ids")
-    notes += table.notes
-    form = _form(table, source.form, ids, options)
-    table = kept_rows(table, form, "true")
-
-    pairs = np.stack([positions_among(table.text(end), ids) for end in form.names])
-    if (unknown := (pairs < 0).any(0)).any():
-        row = int(unknown.argmax())
-        raise _unknown_node(table, row, table.row(row)[form.names[int(pairs[:, row].argmin())]], names)
-    weights = None if form.weight is None else _read_weights(table, form.weight)
-    first: dict[str, Any] = {"head": names[pairs[0, 0]], "relation": DEFAULT_RELATION, "tail": names[pairs[1, 0]]}
-    if weights is not None:
-        first["weight"] = float(weights[0])
-    account = account_of(table, form) | {"first_fact": first, "undirected": not options.directed}
-    return replace(simple_graph(names, pairs, weights, options.directed, notes), reading={"files": [account]})
+_LABEL = "label"  # the attribute that holds the entities' display labels
 
 
-def _is_header(cells: list[str], ids: pa.Array) -> bool:
-    """A first row that names no node and holds no number."""
-    words = [cell for cell in cells if cell]
-    names_a_node = pc.any(pc.is_in(ids, pa.array(words, pa.string()))).as_py()
-    return not names_a_node and not any(re.fullmatch(r"[-+\d.,]+", word) for word in words)
+def read_edges(
+    data: Any, ids: pa.Array, options: GraphOptions, like: FeatureNames | None, notes: list[str]
+) -> tuple[Graph, bool]:
+    """A graph whose first entities are these nodes, and whether it has relations."""
+    if isinstance(data, list | tuple) and len(data) == 1 and is_path(data[0]):
+        data = data[0]
+    reading = ReadOptions(columns=options.columns, encoding=options.encoding, weight=options.weight_column)
+    if not is_collection(data):
+        source = open_source(data, reading)
+        if not (like.typed if like else _has_relations(source, ids, reading)):
+            return read_pairs(source, ids, options, notes), False
+    split = read_split(data, reading)
+    notes += split.graph.reading["notes"]
+    facts = Facts.joined(split.graph.facts, split.valid, split.test)
+    return _nodes_first(split.graph.with_facts(_links(facts, split.graph.undirected)), ids.to_pylist(), notes), True
 
 
-def _form(table: Table, stated: Form | None, ids: pa.Array, options: GraphOptions) -> Form:
-    columns = column_values(table)
-    weight = None if options.weight_column in (None, NONE) else table.column(str(options.weight_column))
-    if stated is not None:
-        head, tail = stated.head, stated.tail
-    else:
-        head, tail = headers.named_ends(table.header or [], [weight]) or _ends_by_ids(table, columns, ids, weight)
-    form = Form(head=head, tail=tail, weight=weight)
-    if table.header is not None:
-        form = with_named_roles(form, table.header, columns, {"time", "weight"} if options.weight_column else {"time"})
-        return replace(form, direction=None)
-    if options.weight_column is not None:
-        return form
-    if stated is not None:
-        return replace(form, weight=stated.weight)
-    others = [column for column in columns if column.position not in form.names]
-    is_weight = len(others) == 1 and others[0].numbers is not None and not others[0].is_time
-    return replace(form, weight=others[0].position) if is_weight else form
+def _has_relations(source: Source, ids: pa.Array, reading: ReadOptions) -> bool:
+    if reading.columns:
+        return len(reading.columns) == 3
+    if source.form is not None:
+        return source.form.relation is not None
+    if len(source.table.columns) < 3 or not len(source.table):
+        return False
+    try:
+        table, form = find_form(source, reading, None, learned=False)
+    except InputError:  # the reader of pairs knows the nodes, so it has fewer doubts
+        return False
+    if form.relation is None:
+        return False
+    relations = column_values(table)[form.relation]
+    return 2 * pc.sum(pc.is_in(relations.names, ids), min_count=0).as_py() <= relations.count
 
 
-def _ends_by_ids(table: Table, columns: list[Values], ids: pa.Array, weight: int | None) -> tuple[int, int]:
-    """The first two columns that mostly hold ids of nodes, else the first two, whose names are then refused."""
-    header = table.header or []
-    taken = {weight, *(at for at, name in enumerate(header) if not is_named(name))}
-    taken |= {*headers.named(header, (*headers.WEIGHT, *headers.TIME, "id", "edgeid", "index"))}
-    free = [column for column in columns if column.position not in taken]
-    free = free if len(free) > 1 else columns
-    if len(free) > 2:
-        known = [column for column in free if 2 * pc.sum(pc.is_in(ids, column.names)).as_py() > column.count]
-        free = known if len(known) > 1 else free
-    return free[0].position, free[1].position
+def _links(facts: Facts, undirected: tuple[int, ...]) -> Facts:
+    """Each link once and with a direction, without times, self-loops and weights of 0."""
+    facts = replace(facts, times=None)
+    mirrored = facts[np.isin(facts.triples[:, 1], undirected)]
+    facts = Facts.joined(facts, replace(mirrored, triples=mirrored.triples[:, ::-1])).distinct()
+    kept = facts.triples[:, 0] != facts.triples[:, 2]
+    return facts[kept if facts.weights is None else kept & (facts.weights > 0)]
 
 
-def _unknown_node(table: Table, row: int, name: str, names: list[str]) -> InputError:
-    if not name:
-        return table.error("an edge lacks one of its two nodes", row)
-    nearest = Names(names).nearest(name)
-    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-    return table.error(f"unknown node {name!r}: the node table has no such id{hint}", row)
+def _nodes_first(graph: Graph, ids: list[str], notes: list[str]) -> Graph:
+    """Renumbered: the table's nodes under their own ids, then the entities that only the edges name."""
+    found = _find(graph, ids)
+    if (found < 0).all():
+        cause = f"no id of the node table, such as {ids[0]!r}, is among the edges' names, such as {graph.entities[0]!r}"
+        raise InputError(cause)
+    if absent := int((found < 0).sum()):
+        notes.append(f"some nodes have no edges ({absent:,}), such as {ids[found.argmin()]!r}")
+    others = np.setdiff1d(np.arange(len(graph.entities)), found)
+    if len(others):
+        notes.append(f"nodes that only the edges name are unlabelled ({len(others):,})")
+    places = np.empty(len(graph.entities), np.int32)
+    places[found[found >= 0]], places[others] = np.flatnonzero(found >= 0), len(ids) + np.arange(len(others))
+    heads, relations, tails = graph.facts.triples.T
+    attributes = {name: replace(each, entities=places[each.entities]) for name, each in graph.attributes.items()}
+    if any(labels := [graph.labels.get(name) for name in graph.entities]):
+        attributes.setdefault(_LABEL, read_texts(pa.chunked_array([labels], pa.string()), places))
+    return Graph(
+        entities=ids + [graph.entities[at] for at in others],
+        relations=graph.relations,
+        facts=replace(graph.facts, triples=np.stack([places[heads], relations, places[tails]], axis=1)),
+        attributes=attributes,
+        reading=graph.reading,
+    )
 
 
-def _read_weights(table: Table, position: int) -> np.ndarray:
-    weights = read_numbers(table, position, _ADVICE)
-    if (refused := ~(weights >= 0)).any():
-        row = int(refused.argmax())
-        cause = "an edge has no weight" if np.isnan(weights[row]) else f"negative edge weight {weights[row]:g}"
-        raise table.error(f"{cause}: {_ADVICE}", row)
-    return weights
+def _find(graph: Graph, ids: list[str]) -> np.ndarray:
+    """Each id's entity, or −1. Where names have kinds, bare ids are of the kind that knows most of them."""
+    names = Names.within(replace(graph, labels={}), graph.entities, "node")
+    prefixes = ["", *(f"{kind}:" for kind in (graph.kinds.names if graph.kinds else ()))]
+    found = [[-1 if (at := names.find(prefix + id)) is None else at for id in ids] for prefix in prefixes]
+    counts = (np.array(found) >= 0).sum(1)
+    leaders = np.flatnonzero(counts == counts.max())
+    if counts.max() and leaders[0] and len(leaders) > 1:
+        first, second = (prefixes[leader] + ids[0] for leader in leaders[:2])
+        raise InputError(f"the node {ids[0]!r} may be {first} or {second}: write the node table's ids in full")
+    best = np.array(found[leaders[0]])
+    entities, repeats = np.unique(best[best >= 0], return_counts=True)
+    if (repeats > 1).any():
+        raise InputError(f"two ids of the node table both name {graph.entities[entities[repeats.argmax()]]!r}")
+    return best
+
+
+def without_ignored(graph: Graph, ignored: tuple[str, ...]) -> tuple[Graph, tuple[str, ...]]:
+    """The graph without these relations and attributes, and the names that are of neither."""
+    dropped = {name for name in (*graph.relations, *graph.attributes) if name in ignored or last_part(name) in ignored}
+    relations = [at for at, name in enumerate(graph.relations) if name in dropped]
+    graph = replace(
+        graph,
+        facts=graph.facts[~np.isin(graph.facts.triples[:, 1], relations)],
+        attributes={name: each for name, each in graph.attributes.items() if name not in dropped},
+    )
+    return graph, tuple(name for name in ignored if name not in {*dropped, *map(last_part, dropped)})

@@ -68,7 +68,7 @@ def _read_folder(folder: Path, options: GraphOptions, like: FeatureNames | None)
     if not listed.is_file():
         return read_tables(table("nodes"), table("edges"), options, like)
     if like is None:
-        options = replace(options, target=options.target or "target")
+        options = replace(options, target=options.target or ("target",))
     graph = read_tables(table("target"), table("edges"), options, like)
     matrix = _listed_features(listed, graph.ids)
     if like is not None:  # a list of features does not say how many there are

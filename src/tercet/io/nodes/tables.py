@@ -10,18 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.errors import InputError
-from tercet.graph.attributes import Attribute
 from tercet.io import headers
-from tercet.io.entities.columns import from_numbers, numbers_if_any, read_numbers, read_texts
-from tercet.io.entities.descriptions import is_named
 from tercet.io.facts.account import account_of_roles
-from tercet.io.nodes.edges import read_edges
+from tercet.io.facts.values import column_values
+from tercet.io.nodes.columns import read_features, read_known_features
+from tercet.io.nodes.edges import read_edges, without_ignored
 from tercet.io.nodes.options import GraphOptions
-from tercet.io.nodes.targets import note_lookalikes, read_split, read_target
-from tercet.io.nodes.task import FeatureNames, NodeGraph
+from tercet.io.nodes.targets import read_labels, read_split
+from tercet.io.nodes.task import UNUSED, FeatureNames, NodeGraph
+from tercet.io.options import NONE
 from tercet.io.tables.table import Table, read_table
+from tercet.io.tables.times import read_times
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_OTHER_DATES = {"birth", "born", "end", "last", "updated", "modified"}  # which do not say when a node appeared
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?")
 
 
@@ -29,39 +31,67 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
     """With `like`, exactly those columns are the features, and they are read as they were in training."""
     table = _node_table(nodes, options)
     notes = list(table.notes)
-    target = None if options.target is None else _target_column(table, options.target)
-    id_column = _id_column(table, options.id_column, target, notes)
+    targets = [_target_column(table, name) for name in options.target or ()]
+    id_column = _id_column(table, options.id_column, targets, notes)
     ids = _read_ids(table, id_column)
-    roles = {id_column: "id"} | ({} if target is None else {target: "target"})
-    ignored = set(map(table.position, options.ignore))
-    split = None
-    if (split_column := table.find("split")) is not None and split_column not in {*roles, *ignored}:
-        split, roles[split_column] = read_split(table, split_column), "split"
-    task, labels = (None, None) if target is None else read_target(table, target, options, split, notes)
-
-    if like is None:
-        features = [at for at in range(len(table.columns)) if at not in roles and at not in ignored]
-        attributes = _read_features(table, features, set(map(table.position, options.categorical)), notes)
-    else:
-        attributes = _read_known_features(table, like)
-    roles |= {at: attribute.type for at, attribute in attributes.items() if attribute.type != "text"}
-    graph = read_edges(edges, ids, options, notes)
+    graph, typed = read_edges(edges, ids, options, like, notes)
     last = len(ids) - 1
     if graph.entities[last].lower().rstrip(":") in _TOTALS and last not in graph.facts.triples[:, ::2]:
         raise table.error(f"{graph.entities[last]!r} has no edges and looks like a row of totals: remove it", last)
-    names = list(map(table.title, attributes)) if like is None else [*(like.numbers or []), *like.categories]
-    reading = {"files": [account_of_roles(table, roles), *graph.reading.get("files", [])]}
+    graph, ignored_columns = without_ignored(graph, options.ignore) if typed else (graph, options.ignore)
+
+    roles = {id_column: "id"} | dict.fromkeys(targets, "target")
+    ignored = {table.position(name) for name in ignored_columns} | set(map(table.find, options.ignore))
+    split = times = None
+    if (split_column := table.find("split")) is not None and split_column not in {*roles, *ignored}:
+        split, roles[split_column] = read_split(table, split_column), "split"
+        if options.time != NONE:
+            options.refuse("time", because="the node table has a split column")
+    elif like is None and (time_column := _time_column(table, options, {*roles, *ignored})) is not None:
+        times, roles[time_column] = read_times(table, time_column).values, "time"
+        notes.append(f"the nodes are split by {table.title(time_column)!r}, which is no feature; see --time none")
+    task, labels = read_labels(table, targets, options, split, notes) if targets else (None, None)
+
+    if like is None:
+        positions = [at for at in range(len(table.columns)) if at not in roles and at not in ignored]
+        columns = read_features(table, positions, set(map(table.position, options.categorical)), notes)
+        attributes = {table.title(at): attribute for at, attribute in columns.items()}
+        from_edges = {name: each for name, each in graph.attributes.items() if name not in attributes}
+        attributes |= from_edges
+    else:
+        attributes, from_edges = read_known_features(table, graph, like), dict.fromkeys(like.from_edges)
+    roles |= {table.position(name): each.type for name, each in attributes.items() if name not in from_edges}
+    reading = graph.reading | {"files": [account_of_roles(table, roles), *graph.reading.get("files", [])]}
+    unlisted = (0, len(graph.entities) - len(ids))
     return NodeGraph(
-        graph=replace(graph, attributes=dict(zip(names, attributes.values(), strict=True)), reading=reading),
-        target=options.target,
+        graph=replace(graph, attributes=attributes, reading=reading),
+        typed=typed,
+        from_edges=tuple(from_edges),
+        target=options.target[0] if options.target and len(targets) == 1 else options.target,
         task=task,
         task_is_guessed=options.task is None,
-        labels=labels,
-        split=split,
+        labels=None if labels is None else labels.reindex(range(len(graph.entities))),
+        split=None if split is None else np.pad(split, unlisted, constant_values=UNUSED),
+        times=None if times is None else np.pad(times, unlisted, constant_values=np.nan),
         path=table.path,
         lines=table.lines,
         notes=notes,
     )
+
+
+def _time_column(table: Table, options: GraphOptions, taken: set[int | None]) -> int | None:
+    if options.time is not None:
+        return None if options.time == NONE else table.position(options.time)
+    taken = taken | set(map(table.position, options.categorical))
+    columns, words = column_values(table), (*headers.TIME, "timestep")
+    for at in headers.named(table.header or [], words, taken):
+        if columns[at].count and not columns[at].is_text:
+            return at
+    for at, title in enumerate(map(headers.title, table.header or [])):
+        is_named = title.words and title.words[-1] in (*headers.TIME_ENDINGS, *headers.PERHAPS_TIME)
+        if is_named and at not in taken and _OTHER_DATES.isdisjoint(title.words) and columns[at].is_time:
+            return at
+    return None
 
 
 def _node_table(nodes: Any, options: GraphOptions) -> Table:
@@ -100,12 +130,12 @@ def _target_column(table: Table, name: str) -> int:
         raise InputError(error.cause, error.path, header if table.line(0) == header + 1 else None) from None
 
 
-def _id_column(table: Table, stated: str | None, target: int | None, notes: list[str]) -> int:
+def _id_column(table: Table, stated: str | None, targets: list[int], notes: list[str]) -> int:
     named = [table.position(stated)] if stated else headers.named(table.header or [], headers.ENTITY_ID)
     found = named[0] if named else 0
     if not named:
         notes.append(f"no column is named 'id': took the ids from the first, {table.title(0)!r}")
-    if found == target:
+    if found in targets:
         raise table.error("the target column holds the ids: name another target or another id column")
     return found
 
@@ -120,43 +150,3 @@ def _read_ids(table: Table, position: int) -> pa.Array:
         earlier = f"line {table.line(first[row])}" if table.lines is not None else f"row {first[row] + 1}"
         raise table.error(f"repeated id {ids[row].as_py()!r}, first given in {earlier}", row)
     return ids
-
-
-def _read_features(table: Table, positions: list[int], categorical: set[int], notes: list[str]) -> dict[int, Attribute]:
-    nodes = np.arange(len(table), dtype=np.int32)
-    attributes: dict[int, Attribute] = {}
-    seen = set()
-    for position in positions:
-        name, column = (table.header or [])[position], table.columns[position]
-        if name in seen:
-            raise table.error(f"two columns are named {name!r}")
-        if not is_named(name):
-            notes.append(f"set aside column {position + 1}: it has no name")
-        elif column.null_count == len(table):
-            notes.append(f"set aside column {name!r}: it is blank")
-        elif pa.types.is_nested(column.type):
-            raise table.error(f"column {name!r} holds lists: give each number a column of its own, or ignore it")
-        else:
-            attributes[position] = _read_feature(table, position, nodes, position in categorical, notes)
-            seen.add(name)
-    return attributes
-
-
-def _read_feature(table: Table, position: int, nodes: np.ndarray, is_category: bool, notes: list[str]) -> Attribute:
-    if not is_category:
-        numbers = numbers_if_any(table, position, advice="mend it, or name the column as categorical")
-        if numbers is not None:
-            return from_numbers(numbers, nodes)
-    name, texts = table.title(position), read_texts(table.text(position), nodes)
-    if texts.type == "text" and not is_category:
-        notes.append(f"set aside column {name!r}: its texts are mostly distinct, such as {texts.texts[0][:40]!r}")
-        return texts
-    note_lookalikes(name, texts.texts, notes)
-    return replace(texts, type="category")
-
-
-def _read_known_features(table: Table, like: FeatureNames) -> dict[int, Attribute]:
-    nodes = np.arange(len(table), dtype=np.int32)
-    numbers = {at: from_numbers(read_numbers(table, at), nodes) for at in map(table.position, like.numbers or [])}
-    texts = {at: read_texts(table.text(at), nodes) for at in map(table.position, like.categories)}
-    return numbers | {at: replace(attribute, type="category") for at, attribute in texts.items()}

@@ -1,4 +1,4 @@
-"""The target and the split of a node table."""
+"""The targets and the split of a node table."""
 
 from dataclasses import replace
 from unicodedata import normalize
@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tercet.io.entities.columns import FEW_LEVELS, numbers_if_any, read_numbers, read_texts
+from tercet.io.facts.by_header import FALSE_WORDS, TRUE_WORDS
 from tercet.io.nodes.options import GraphOptions, Task
-from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, as_categorical
+from tercet.io.nodes.task import LABEL_SEPARATORS, TEST, TRAIN, UNUSED, VALID, Labels, as_categorical
 from tercet.io.tables.numbers import GAPS
 from tercet.io.tables.table import Table
 
@@ -44,7 +45,32 @@ def read_split(table: Table, position: int) -> np.ndarray:
     return np.array([*(_SPLIT_WORDS[level.lower()] for level in words.categories), UNUSED], np.int8)[words.codes]
 
 
-def read_target(
+def read_labels(
+    table: Table, positions: list[int], options: GraphOptions, split: np.ndarray | None, notes: list[str]
+) -> tuple[Task, Labels]:
+    if len(positions) > 1:
+        if options.task == "regression":
+            raise table.error("several targets must each be yes or no: train a run for each quantity")
+        return "multilabel", pd.DataFrame({table.title(at): _yes_or_no(table, at, options, notes) for at in positions})
+    column = table.columns[positions[0]]
+    if hasattr(column.type, "value_type") and pa.types.is_nested(column.type):
+        listed = pc.binary_join(column.cast(pa.list_(pa.string())), LABEL_SEPARATORS[0])
+        return "multilabel", pd.Series(listed.to_pylist(), dtype=object)
+    return _read_target(table, positions[0], options, split, notes)
+
+
+def _yes_or_no(table: Table, position: int, options: GraphOptions, notes: list[str]) -> np.ndarray:
+    table = _without_unlabelled(table, position, options.unlabelled, notes)
+    words = pc.replace_substring_regex(pc.utf8_lower(table.text(position)), r"[.,]0+$", "")
+    yes, no = (pc.is_in(words, _texts(meaning)).to_numpy() for meaning in (TRUE_WORDS, FALSE_WORDS))
+    if (stray := ~(yes | no | table.blank(position))).any():
+        row = int(stray.argmax())
+        cause = f"{table.row(row)[position]!r} in column {table.title(position)!r} is neither yes nor no"
+        raise table.error(f"{cause}, as several targets must be: train a run for that column alone", row)
+    return np.where(yes | no, yes, np.nan)
+
+
+def _read_target(
     table: Table, position: int, options: GraphOptions, split: np.ndarray | None, notes: list[str]
 ) -> tuple[Task, pd.Series]:
     """Unless the task is stated, the labels outside the test split settle it."""
@@ -66,7 +92,7 @@ def read_target(
     labels, written = pd.Series(classes).astype(object), pd.Series(classes.categories, dtype=object)
     if written.str.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?").all():  # whole numbers with a gap come out of pandas as 1.0
         labels = labels.map({text: text.partition(".")[0] for text in written}).astype(object)
-    return "classification", labels
+    return task or "classification", labels
 
 
 def _without_unlabelled(table: Table, position: int, stated: tuple[str, ...] | None, notes: list[str]) -> Table:

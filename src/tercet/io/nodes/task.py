@@ -10,45 +10,59 @@ import pandas as pd
 import scipy.sparse
 
 from tercet.graph.arrays import pair_keys, run_starts
-from tercet.graph.attributes import Attribute
+from tercet.graph.attributes import Attribute, AttributeType
 from tercet.graph.graph import Facts, Graph
 from tercet.io.facts.form import DEFAULT_RELATION
 from tercet.io.nodes.options import Task
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = 0, 1, 2, -1
+LABEL_SEPARATORS = "|;,"  # between the labels in one cell
 
 type Matrix = np.ndarray | scipy.sparse.csr_array
+# Classes, numbers or listed labels; or a column of 1 and 0 for each of several targets. Missing where not known.
+type Labels = pd.Series | pd.DataFrame
 
 
 class Edges(NamedTuple):
-    """A graph's facts without their relation."""
-
     pairs: np.ndarray  # (2, edges): source and target
     weights: np.ndarray | None
     directed: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FeatureNames:
-    """The columns that a run was trained on, which a new node table must have too."""
+    """What a run was trained on, which a new graph must have too."""
 
-    numbers: list[str] | None
-    categories: list[str]
-    width: int  # of the numbers, with those that have no name
+    numbers: list[str] | None = field(default_factory=list)
+    width: int = 0  # of the numbers, with those that have no name
+    dates: list[str] = field(default_factory=list)  # among the numbers
+    categories: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    from_edges: list[str] = field(default_factory=list)  # of all these, the ones that the node table did not give
+    typed: bool = False
+
+    @property
+    def types(self) -> dict[str, AttributeType]:
+        types: dict[str, AttributeType] = dict.fromkeys(self.numbers or [], "number")
+        types |= dict.fromkeys(self.dates, "date") | dict.fromkeys(self.categories, "category")
+        return types | dict.fromkeys(self.texts, "text")
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeGraph:
     graph: Graph
     """Its entities are the nodes, in the order given, and its attributes the other columns of their table."""
+    typed: bool = False  # the edges have relations, and may name further nodes and attributes
+    from_edges: tuple[str, ...] = ()  # those attributes
     matrix: Matrix | None = None  # (nodes, columns): features that have no names
     numbered: bool = False  # the nodes are known by their positions, as in arrays
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     task: Task | None = None
     task_is_guessed: bool = False  # from a table's values
-    labels: pd.Series | None = None  # classes or numbers, missing where a node is unlabelled
+    labels: Labels | None = None
     split: np.ndarray | None = None  # TRAIN, VALID, TEST or UNUSED for each node
+    times: np.ndarray | None = None  # by which to split, with NaN for a blank
     path: Path | None = None
     lines: np.ndarray | None = None  # where each node stands in the file
     notes: list[str] = field(default_factory=list)  # what was set aside or assumed
@@ -57,6 +71,12 @@ class NodeGraph:
     def ids(self) -> list[Any]:
         return list(range(len(self.graph.entities))) if self.numbered else self.graph.entities
 
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        if self.labels is None:
+            return np.zeros(len(self.ids), bool)
+        return self.labels.notna().to_numpy().reshape(len(self.ids), -1).any(1)
+
     @property
     def edges(self) -> Edges:
         facts = self.graph.facts
@@ -64,17 +84,18 @@ class NodeGraph:
 
     @property
     def number_names(self) -> list[str] | None:
-        return None if self.numbered else list(self._attributes("number"))
+        return None if self.numbered else list(self.attributes("number", "date"))
 
     @cached_property
     def numbers(self) -> Matrix:
-        """(nodes, columns): the numeric attributes, with NaN for a blank cell, and then the matrix."""
-        attributes = self._attributes("number")
+        """(nodes, columns): each numeric attribute's mean value, with NaN for a blank, and then the matrix."""
+        attributes = self.attributes("number", "date")
         if not attributes and self.matrix is not None:
             return self.matrix
         columns = np.full((len(attributes), len(self.graph.entities)), np.nan)
         for column, attribute in zip(columns, attributes.values(), strict=True):
-            column[attribute.entities] = attribute.values
+            counts = np.bincount(attribute.entities, minlength=len(column))
+            np.divide(np.bincount(attribute.entities, attribute.values, len(column)), counts, column, where=counts > 0)
         if self.matrix is None:
             return columns.T
         return scipy.sparse.hstack([scipy.sparse.csr_array(columns.T), self.matrix], "csr")
@@ -82,10 +103,10 @@ class NodeGraph:
     @cached_property
     def categories(self) -> dict[str, pd.Categorical]:
         nodes = len(self.graph.entities)
-        return {name: as_categorical(attribute, nodes) for name, attribute in self._attributes("category").items()}
+        return {name: as_categorical(attribute, nodes) for name, attribute in self.attributes("category").items()}
 
-    def _attributes(self, type: str) -> dict[str, Attribute]:
-        return {name: attribute for name, attribute in self.graph.attributes.items() if attribute.type == type}
+    def attributes(self, *types: AttributeType) -> dict[str, Attribute]:
+        return {name: attribute for name, attribute in self.graph.attributes.items() if attribute.type in types}
 
     def line(self, node: int) -> int | None:
         return None if self.lines is None else int(self.lines[node])
@@ -95,11 +116,13 @@ class NodeGraph:
             "source": None if self.path is None else self.path.name,
             "nodes": len(self.ids),
             "edges": len(self.graph.facts),
+            "relations": len(self.graph.relations) if self.typed else 0,
             "directed": self.edges.directed,
             "weighted": self.edges.weights is not None,
             "numeric_features": int(self.numbers.shape[1]),
             "categorical_features": len(self.categories),
-            "labelled": 0 if self.labels is None else int(self.labels.notna().sum()),
+            "text_features": len(self.attributes("text")),
+            "labelled": int(self.labelled.sum()),
             "files": self.graph.reading.get("files", []),
             "notes": list(self.notes),
         }

@@ -1,33 +1,12 @@
-"""Entities' texts as vectors, by sentence-transformers, which is an optional extra."""
-
-from typing import Any
+"""Entities' texts as a sentence encoder's vectors."""
 
 import numpy as np
 
 from tercet.errors import InputError
 from tercet.graph.graph import Graph
 from tercet.links.evidence.source import MOST_DENSE_ENTITIES, MOST_DENSE_FACTS, fits_dense
-from tercet.links.evidence.words import Texts
-
-_BATCH, _MOST_TOKENS = 64, 128
-
-
-def load_encoder(name: str, device: str | None) -> Any:
-    """It runs none of a model's own code, and takes weights only from safetensors."""
-    try:
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils.logging import disable_progress_bar
-    except ModuleNotFoundError:
-        raise InputError("a text model needs sentence-transformers: pip install 'tercet[text]'") from None
-    disable_progress_bar()
-    try:
-        encoder = SentenceTransformer(
-            name, device=device, trust_remote_code=False, model_kwargs={"use_safetensors": True}
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(f"the text model {name!r} cannot be loaded: {str(error).splitlines()[0]}") from None
-    encoder.max_seq_length = min(encoder.max_seq_length or _MOST_TOKENS, _MOST_TOKENS)
-    return encoder
+from tercet.text.encoder import encode_texts, load_encoder
+from tercet.text.words import Texts
 
 
 def require_encoder(name: str, graph: Graph) -> None:
@@ -44,13 +23,4 @@ def require_encoder(name: str, graph: Graph) -> None:
 
 
 def encode(name: str, graph: Graph, device: str | None, first: int = 0, width: int = 0) -> np.ndarray:
-    """float16 rows of length 1, or of zeros for an entity without text. If none has any, they are `width` wide."""
-    texts = Texts.of(graph, first).joined()
-    if not (written := [at for at, text in enumerate(texts) if text]):
-        return np.zeros((len(texts), width), np.float16)
-    encoded = load_encoder(name, device).encode(
-        [texts[at] for at in written], batch_size=_BATCH, normalize_embeddings=True, show_progress_bar=False
-    )
-    vectors = np.zeros((len(texts), encoded.shape[1]), np.float16)
-    vectors[written] = encoded
-    return vectors
+    return encode_texts(name, Texts.of(graph, first).joined(), device, width)

@@ -13,9 +13,9 @@ from tercet.links.evidence.explanation import by_likeness
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Findings, Masses, Reason, Source, as_table, fits_dense
-from tercet.links.evidence.words import Terms, Texts, Vocabulary, grams, stem, stems, words
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
+from tercet.text.words import Terms, Texts, Vocabulary, grams, stem, stems, words
 
 _FIELDS = ("spelling", "name", "description")
 _OPENING = 4  # words of a description, which tend to say what sort of thing it is, and so count for more

@@ -36,7 +36,7 @@ class Texts(NamedTuple):
                 rows = attribute.entities - first
                 chosen = (rows >= 0) & (rows < len(names))
                 for row, value in zip(rows[chosen].tolist(), attribute.values[chosen].tolist(), strict=True):
-                    if not _is_code(attribute.texts[value]):
+                    if not is_code(attribute.texts[value]):
                         descriptions[row].append(attribute.texts[value])
         return Texts(names, [". ".join(parts)[:_MOST_CHARACTERS] for parts in descriptions])
 
@@ -53,7 +53,7 @@ def _local(name: str, kinds: tuple[str, ...]) -> str:
     return unquote(name.rstrip("/").rpartition("/")[2].rpartition("#")[2]) if "://" in name else name
 
 
-def _is_code(text: str) -> bool:
+def is_code(text: str) -> bool:
     """Such as `user_17`, `/m/02mjmr` or `JFK`."""
     if len(text.split()) > 1:
         return False
@@ -63,7 +63,7 @@ def _is_code(text: str) -> bool:
 
 
 def _without_codes(name: str) -> str:
-    return "" if _is_code(name) else " ".join(_SEPARATORS.split(_CAMEL.sub(" ", name[:_MOST_CHARACTERS])))
+    return "" if is_code(name) else " ".join(_SEPARATORS.split(_CAMEL.sub(" ", name[:_MOST_CHARACTERS])))
 
 
 def words(text: str) -> list[str]:
@@ -112,12 +112,12 @@ class Vocabulary(NamedTuple):
     rarities: np.ndarray
 
     @staticmethod
-    def of(*fields: Terms) -> Vocabulary:
+    def of(*fields: Terms, common_share: float = _COMMON_SHARE) -> Vocabulary:
         """A term counts once for an entity, in however many of its fields it stands."""
         hashes, terms = np.unique(np.concatenate([field.hashes for field in fields]), return_inverse=True)
         rows, texts = np.concatenate([field.rows for field in fields]), fields[0].texts
         counts = np.bincount(np.unique(terms * texts + rows) // texts, minlength=len(hashes))
-        kept = (counts > 1) & (counts <= max(_COMMON, texts * _COMMON_SHARE)) & (counts < texts)
+        kept = (counts > 1) & (counts <= max(_COMMON, texts * common_share)) & (counts < texts)
         return Vocabulary(hashes[kept], np.log(texts / counts[kept]).astype(np.float32))
 
     def rarities_of(self, terms: Terms) -> np.ndarray:

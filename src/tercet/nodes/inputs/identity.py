@@ -37,21 +37,22 @@ class Identity:
 
     def recognises(self, graph: NodeGraph) -> bool:
         """Whether this is a version of the graph trained on. Ids do not show it: any graph may count from 0."""
-        positions = self._positions(graph)
+        places = self.places(graph)
         sample_edges = np.array(self.sample_edges, np.int64)
-        sample_edges = sample_edges[:, np.isin(sample_edges, positions).all(0)]
+        sample_edges = sample_edges[:, np.isin(sample_edges, places).all(0)]
         if not sample_edges.size:
-            return not self.sample_edges[0] and bool((positions >= 0).any())
-        return bool(np.isin(_keys(sample_edges), _keys(positions[graph.edges.pairs])).mean() >= 0.5)
+            return not self.sample_edges[0] and bool((places >= 0).any())
+        return bool(np.isin(_keys(sample_edges), _keys(places[graph.edges.pairs])).mean() >= 0.5)
 
     def encode(self, graph: NodeGraph, device: torch.device) -> SparseMatrix:
-        positions = self._positions(graph)
-        known = np.flatnonzero(positions >= 0)
-        own = scipy.sparse.csr_array((np.ones(len(known)), (known, positions[known])), (len(positions), len(self.ids)))
+        places = self.places(graph)
+        known = np.flatnonzero(places >= 0)
+        own = scipy.sparse.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(self.ids)))
         degrees = scipy.sparse.csr_array((_log_degrees(graph)[:, None] - self.degree_mean) / self.degree_deviation)
         return SparseMatrix(scipy.sparse.hstack([own, degrees], "csr", np.float32), device)
 
-    def _positions(self, graph: NodeGraph) -> np.ndarray:
+    def places(self, graph: NodeGraph) -> np.ndarray:
+        """Where each node stands in `ids`, or −1."""
         return pd.Index(self.ids).get_indexer([str(name) for name in graph.ids]).astype(np.int64)
 
 

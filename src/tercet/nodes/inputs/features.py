@@ -1,5 +1,6 @@
 """From the columns as read to the network's inputs. Fitted once and saved, so a new graph is encoded alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,8 +10,10 @@ import scipy.sparse
 import torch
 
 from tercet.errors import InputError
+from tercet.graph.attributes import Attribute
 from tercet.io.nodes.task import FeatureNames, NodeGraph
-from tercet.nodes.network import Features
+from tercet.nodes.inputs.blocks import Described, Features
+from tercet.nodes.inputs.texts import TextEncoder
 from tercet.sparse import SparseMatrix
 
 _SPARSE_BELOW = 0.25  # share of non-zero entries
@@ -26,6 +29,7 @@ class Encoder:
     words      the columns of a wide, mostly zero matrix, to `word_power`, times `word_weights`, in rows of norm 1
     measures   the other numbers, standardised and clipped, with 0 for a blank; then a flag for each of `blanks`
     levels     one column for each level of each category; an unknown level has none
+    texts      the terms of each text column, and with a text model the vector of all of them
 
     Measures and levels are scaled by `column_scale`, so that one weight decay suits narrow and wide tables.
     """
@@ -41,9 +45,12 @@ class Encoder:
     blanks: list[int]  # positions among the measures
     levels: dict[str, list[str]]
     column_scale: float
+    texts: TextEncoder
+    dates: list[str]  # among `number_names`
+    from_edges: list[str]  # the attributes that the node table did not give
 
     @classmethod
-    def fit(cls, graph: NodeGraph, *, as_published: bool = False) -> Encoder:
+    def fit(cls, graph: NodeGraph, *, as_published: bool = False, text_model: str | None = None) -> Encoder:
         """Reads features only, never a label. `as_published`: words keep their values, and each row sums to 1."""
         words, word_weights = _find_words(graph.numbers, as_published)
         measures = np.setdiff1d(np.arange(graph.numbers.shape[1]), words)
@@ -54,7 +61,7 @@ class Encoder:
             means += values.mean(0).filled(0).tolist()
             deviations += [deviation or 1.0 for deviation in values.std(0).filled(0).tolist()]
             blanks += list(values.count(0) < len(values))
-        levels = {name: [str(level) for level in column.categories] for name, column in graph.categories.items()}
+        levels = {name: list(column.texts) for name, column in graph.attributes("category").items()}
         return cls(
             number_names=graph.number_names,
             words=words.tolist(),
@@ -67,27 +74,64 @@ class Encoder:
             blanks=np.flatnonzero(blanks).tolist(),
             levels=levels,
             column_scale=max(1, len(measures) + len(levels)) ** -0.5,
+            texts=TextEncoder.fit(graph, text_model),
+            dates=list(graph.attributes("date")),
+            from_edges=list(graph.from_edges),
         )
 
     @property
     def names(self) -> FeatureNames:
-        return FeatureNames(self.number_names, list(self.levels), len(self.words) + len(self.measures))
+        return FeatureNames(
+            numbers=self.number_names,
+            width=len(self.words) + len(self.measures),
+            dates=self.dates,
+            categories=list(self.levels),
+            texts=self.texts.columns,
+            from_edges=self.from_edges,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.names.width + len(self.blanks) + sum(map(len, self.levels.values())) + self.texts.width
 
     def encode(self, graph: NodeGraph, device: torch.device) -> Features:
         """(nodes, inputs) in float32, sparse if most entries are zero."""
+        nodes = len(graph.ids)
         if graph.numbers.shape[1] != (width := self.names.width):
             cause = f"the run was trained on {width} numeric features, and this graph has {graph.numbers.shape[1]}"
             raise InputError(cause, graph.path)
-        if missing := self.levels.keys() - graph.categories.keys():
-            raise InputError(f"the run was trained with the category {min(missing)!r}, which is absent", graph.path)
+        columns = graph.attributes("category", "text")
+        if missing := {*self.levels, *self.texts.columns} - columns.keys():
+            raise InputError(f"the run was trained with the column {min(missing)!r}, which is absent", graph.path)
         blocks = [self._words(graph.numbers), *self._measures(graph.numbers)]
-        blocks += [_one_hot(graph.categories[name], known) * self.column_scale for name, known in self.levels.items()]
+        blocks += [_flags(columns[name], known, nodes) * self.column_scale for name, known in self.levels.items()]
+        blocks += self.texts.encode(graph, device)
         blocks = [block.astype(np.float32, copy=False) for block in blocks if block.shape[1]]
         entries = sum(block.size for block in blocks)  # a sparse array's size counts what it stores
-        if entries < _SPARSE_BELOW * len(graph.ids) * sum(block.shape[1] for block in blocks):
+        if entries < _SPARSE_BELOW * nodes * sum(block.shape[1] for block in blocks):
             return SparseMatrix(scipy.sparse.hstack([*map(scipy.sparse.csr_array, blocks)], format="csr"), device)
         whole = _dense(blocks[0]) if len(blocks) == 1 else np.hstack([_dense(block) for block in blocks])
         return torch.as_tensor(np.ascontiguousarray(whole), device=device)
+
+    def describe(self, graph: NodeGraph, node: int) -> Iterator[Described]:
+        """Each feature that this node has."""
+        numbers = _dense(graph.numbers[[node]])[0]
+        flags = {place: len(self.words) + len(self.measures) + at for at, place in enumerate(self.blanks)}
+        for place, column in enumerate([*self.words, *self.measures]):
+            names, value = self.number_names or [], numbers[column]
+            name = names[column] if column < len(names) else f"feature {column - len(names)}"
+            if np.isnan(value):
+                if (flag := flags.get(place - len(self.words))) is not None:
+                    yield Described(name, "blank", [flag])
+            elif value or place >= len(self.words):
+                shown = str(pd.Timestamp(value, unit="s")) if name in self.dates else f"{value:g}"
+                yield Described(name, shown.removesuffix(" 00:00:00"), [place])
+        start = len(self.words) + len(self.measures) + len(self.blanks)
+        for name, levels in self.levels.items():
+            for level in _flags(graph.graph.attributes[name], levels, len(graph.ids))[[node]].indices:
+                yield Described(name, levels[level], [start + level])
+            start += len(levels)
+        yield from self.texts.describe(graph, node, start)
 
     def _words(self, numbers: Any) -> scipy.sparse.csr_array:
         words = scipy.sparse.csr_array(_columns(numbers, self.words), dtype=np.float64, copy=True)
@@ -124,17 +168,17 @@ def _find_words(numbers: Any, as_published: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def has_features(graph: NodeGraph) -> bool:
-    """Whether any column tells two nodes apart. A blank does."""
+    """Whether any number or category tells two nodes apart. A blank does."""
     numbers = graph.numbers
     if any(np.ptp(column.codes) for column in graph.categories.values()):
         return True
     return bool(numbers.shape[1] and (_dense(numbers.max(axis=0)) != _dense(numbers.min(axis=0))).any())
 
 
-def _one_hot(column: pd.Categorical, levels: list[str]) -> scipy.sparse.csr_array:
-    codes = np.append(pd.Index(levels).get_indexer(column.categories), -1)[column.codes]
-    rows = np.flatnonzero(codes >= 0).astype(np.int32)
-    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(column), len(levels)))
+def _flags(column: Attribute, levels: list[str], nodes: int) -> scipy.sparse.csr_array:
+    codes = pd.Index(levels).get_indexer(column.texts)[column.values]
+    rows, codes = column.entities[codes >= 0], codes[codes >= 0].astype(np.int32)
+    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, codes)), shape=(nodes, len(levels)))
 
 
 def _columns(numbers: Any, chosen: list[int]) -> Any:

@@ -1,5 +1,6 @@
 """The sparse matrices by which a node reads its neighbours."""
 
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -25,17 +26,22 @@ class Operators:
         source, target = edges.pairs
         weights = np.ones(len(source)) if edges.weights is None else edges.weights / unit_weight
         matrix = scipy.sparse.csr_array((weights.astype(np.float32), (target, source)), shape=(nodes, nodes))
-        self._directed, self._device = edges.directed, device
+        self.directed, self.device = edges.directed, device
         self._adjacency = matrix if edges.directed else matrix + matrix.T
         self._built: dict[tuple[Operator, bool], SparseMatrix] = {}
 
+    @cached_property
+    def symmetric(self) -> scipy.sparse.csr_array:
+        """A, without directions."""
+        return self._adjacency.maximum(self._adjacency.T) if self.directed else self._adjacency
+
     def get(self, name: Operator, *, both_ways: bool = False) -> SparseMatrix:
         """With `both_ways`, edges are read without their direction."""
-        key = (name, both_ways and self._directed)
+        key = (name, both_ways and self.directed)
         if key not in self._built:
-            adjacency = self._adjacency.maximum(self._adjacency.T) if key[1] else self._adjacency
-            self._built[key] = matrix = SparseMatrix(_normalised(adjacency, name), self._device)
-            if name == "convolution" and (both_ways or not self._directed):
+            adjacency = self.symmetric if both_ways else self._adjacency
+            self._built[key] = matrix = SparseMatrix(_normalised(adjacency, name), self.device)
+            if name == "convolution" and (both_ways or not self.directed):
                 matrix.T = matrix
         return self._built[key]
 

@@ -1,0 +1,41 @@
+"""What `evaluate` gives: measures, their confidence intervals, and the baselines beside them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tercet.nodes.objectives import Objective
+
+_DRAWS = 200
+_MOST_DRAWN, _FEWEST_NODES_DRAWN = 50_000, 500  # outputs in a draw; beyond that, nodes are sampled
+_LEVEL = 0.95
+
+
+def measure(objective: Objective, output: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    return plain_measures(objective, output, targets) | objective.details(output, targets)
+
+
+def plain_measures(objective: Objective, output: np.ndarray, targets: np.ndarray) -> dict[str, float | None]:
+    """None where a measure is undefined, as AUC is among nodes of one class."""
+    statistics = objective.statistics(output, targets, np.ones((1, len(targets))))
+    return {name: float(value) if math.isfinite(value) else None for name, (value,) in statistics.items()}
+
+
+def intervals(
+    objective: Objective, output: np.ndarray, targets: np.ndarray, measures: dict[str, Any]
+) -> dict[str, list[float]]:
+    """By the Poisson bootstrap over nodes. The spread on a sample of m among n nodes is narrowed by √(m / n)."""
+    random, nodes = np.random.default_rng(0), len(targets)
+    count = min(nodes, max(_FEWEST_NODES_DRAWN, _MOST_DRAWN // objective.outputs))
+    rows = np.sort(random.choice(nodes, count, replace=False))
+    weights = random.poisson(size=(_DRAWS, count)).astype(np.float32)
+    drawn = pd.DataFrame(objective.statistics(output[rows], targets[rows], weights))
+    tails = (drawn.quantile([(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]) - drawn.median()) * (count / nodes) ** 0.5
+    found = {}
+    for name, offsets in tails.dropna(axis=1).items():
+        if measures[name] is not None:
+            lowest, highest = -math.inf if name == "r2" else 0, math.inf if name in ("loss", "rmse", "mae") else 1
+            found[name] = (measures[name] + offsets).clip(lowest, highest).tolist()
+    return found
