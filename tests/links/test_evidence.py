@@ -19,9 +19,9 @@ from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
-from tercet.text.words import Texts, words
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
+from tercet.text.words import Texts, words
 
 QUICK = {"dim": 8, "epochs": 2}
 seeded = settings(max_examples=20, deadline=None, derandomize=True)

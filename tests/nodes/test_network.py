@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from tercet import KFAC
 from tercet.io.nodes.task import NodeGraph, simple_graph
 from tercet.nodes import read_graph
+from tercet.nodes.inputs.blocks import Inputs
 from tercet.nodes.inputs.features import Encoder
+from tercet.nodes.inputs.operators import Operators
+from tercet.nodes.measures import measure
 from tercet.nodes.network import Architecture, GraphLayer, Network, _dropout_mask
 from tercet.nodes.objectives import Classification
-from tercet.nodes.inputs.operators import Operators
 from tercet.sparse import SparseMatrix
 
 CPU = torch.device("cpu")
@@ -79,6 +81,8 @@ def test_network_matches_its_formula(sparse):
     network.initialise(torch.Generator().manual_seed(0))
     features = SparseMatrix(x.numpy()) if sparse else x
 
+    inputs = Inputs({"features": lambda: features}, operators)
+
     def gathered(values):
         return torch.cat([values, row_mean(adjacency) @ values, row_mean(adjacency.T) @ values], dim=1)
 
@@ -87,7 +91,7 @@ def test_network_matches_its_formula(sparse):
 
     start = through(network.second, through(network.first, x).relu())
     step = row_mean(torch.maximum(adjacency, adjacency.T) + torch.eye(9))
-    torch.testing.assert_close(network(features, operators), sum(step.matrix_power(k) @ start for k in range(4)) / 4)
+    torch.testing.assert_close(network(inputs), sum(step.matrix_power(k) @ start for k in range(4)) / 4)
     stated = network.first.kfac_inputs(features, operators, rows=torch.tensor([1, 6]))
     torch.testing.assert_close(torch.tensor(stated.toarray()) if sparse else stated, gathered(x)[[1, 6]])
 
@@ -120,11 +124,13 @@ def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = torch.randn(5000, 4) * 2
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert Classification(list("abcd")).calibrated(logits / 3, labels)[1] == pytest.approx(3, rel=0.06)
+    assert Classification.of(list("abcd"), labels.numpy()).calibrated(logits / 3, labels)[1] == pytest.approx(
+        3, rel=0.06
+    )
 
 
 def test_class_measures_by_hand():
-    measures = Classification(["a", "b"]).measure(np.eye(2)[[0, 0, 1, 1, 1]], np.array([0, 1, 1, 1, -1]))
+    measures = measure(Classification(["a", "b"], (0.5, 0.5)), np.eye(2)[[0, 0, 1, 1, 1]], np.array([0, 1, 1, 1, -1]))
     assert (measures["accuracy"], measures["unseen_class_nodes"]) == (0.6, 1)
     assert measures["by_class"][0] == {"class": "a", "nodes": 1, "precision": 0.5, "recall": 1, "f1": 2 / 3}
     assert measures["macro_f1"] == pytest.approx(2 / 3)

@@ -35,7 +35,8 @@ def test_cases(name):
     graph = read_graph(CASES / name / "nodes.csv", CASES / name / "edges.csv", target=expected["target"])
     assert (graph.ids, graph.task, graph.labels.count()) == (expected["nodes"], expected["task"], expected["labelled"])
     weights = expected.get("weights", [1] * len(expected["edges"]))
-    assert named_edges(graph) == dict(zip(map(frozenset, expected["edges"]), weights, strict=True))
+    ends = tuple if graph.typed else frozenset
+    assert named_edges(graph) == dict(zip(map(ends, expected["edges"]), weights, strict=True))
     if "classes" in expected:
         assert sorted(graph.labels.dropna().unique()) == expected["classes"]
     assert {name: list(column.categories) for name, column in graph.categories.items()} == expected.get(
@@ -101,7 +102,7 @@ def test_kinds_of_feature(write_tables):
     graph = read_graph(*write_tables(nodes, "n1,n2\n"), target="label")
     assert (graph.number_names, list(graph.categories)) == (["height"], ["postcode", "rooms"])
     assert np.flatnonzero(np.isnan(graph.numbers)).tolist() == [3]
-    assert any("'bio'" in note and "mostly distinct" in note for note in graph.notes)
+    assert list(graph.attributes("text")) == ["bio"]
     stated = read_graph(*write_tables(nodes, "n1,n2\n"), target="label", ignore="rooms", categorical=["bio", "height"])
     assert (stated.number_names, list(stated.categories)) == ([], ["bio", "postcode", "height"])
 
@@ -132,7 +133,9 @@ def test_the_user_may_say_what_marks_no_label(write_tables, unlabelled, labels):
 
 def test_tables_become_the_graph_that_link_tasks_read(write_tables):
     tables = write_tables(NODES, "a knows b\nc likes b\n")
-    graph = read_graph(*tables, target="label").graph
+    typed = read_graph(*tables, target="label").graph
+    assert (typed.named(typed.facts.triples), typed.undirected) == ([("a", "knows", "b"), ("c", "likes", "b")], ())
+    graph = read_graph(*tables, target="label", columns=[0, 2]).graph
     assert graph.named(graph.facts.triples) == [("a", "linked_to", "b"), ("b", "linked_to", "c")]
     assert (graph.undirected, graph.attributes["x"].values.tolist()) == ((0,), [1, 2, 3])
     assert describe_reading(graph.reading).splitlines() == [
@@ -199,7 +202,7 @@ def test_arrays(tmp_path, form):
         ({"edge_index": [[0], [3]]}, "unknown node 3"),
         ({"edge_index": [0, 1]}, "shape"),
         ({"x": [[0, 0], [0, np.inf], [0, 0]]}, "feature 1 of node 1 is infinite"),
-        ({"y": [0, 1]}, "one target for each"),
+        ({"y": [0, 1]}, "a row of labels, for each"),
         ({"val_mask": [True, False, False]}, "overlaps"),
         ({"edge_weight": [1, -1, 1]}, "edge_weight"),
         ({"y": np.array([{}, {}, {}])}, "not a readable"),

@@ -43,8 +43,9 @@ def contents(run):
         (QUICK | {"reads": "features", "layers": "separate", "depth": 0, "self_training": 1, "damping": 1}, 21),
         (PAPER | {"gamma": 1, "self_training": 1, "averaging": "ensemble"}, 5),
         (PAPER | {"optimizer": "sgd", "reads": "ids", "directed": True}, 9),
+        (QUICK | {"neighbour_labels": "shown", "reads": "ids", "depth": 2, "dropout": 0.2}, 8),
     ],
-    ids=["search", "semi-supervised", "sgd"],
+    ids=["search", "semi-supervised", "sgd", "residual"],
 )
 def test_a_resumed_run_equals_an_unbroken_one_and_repeats_no_work(planted, passes, tmp_path, options, stop_after):
     tables = planted(90)

@@ -102,7 +102,7 @@ def test_the_paper_recipe_delivers_the_epoch_of_lowest_validation_loss(planted):
 def test_a_drawn_split_covers_the_labelled_nodes(labels, seed):
     y = np.array([0, *labels])
     graphs = [tercet.nodes.read_graph({"y": each, "edge_index": [[0], [1]]}) for each in (y, y.clip(max=0))]
-    split, other = (assign_split(graph, graph.labels, 1, seed) for graph in graphs)
+    split, other = (assign_split(graph, 1, seed) for graph in graphs)
     assert ((split == UNUSED) == (y < 0)).all()
     assert ((split == TEST) == (other == TEST)).all()
     assert set(y[split == VALID]) <= set(y[split == TRAIN])
@@ -116,7 +116,7 @@ def test_a_partly_filled_split_column(planted, marked, sizes):
     graph = tercet.nodes.read_graph(
         nodes.assign(split=nodes["split"].where(nodes["split"].isin(marked))), edges, target="label"
     )
-    split = assign_split(graph, graph.labels, 1, 0)
+    split = assign_split(graph, 1, 0)
     assert [(split == code).sum() for code in (TRAIN, VALID, TEST)] == sizes
 
 

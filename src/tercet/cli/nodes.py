@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 import tercet
-from tercet.cli.output import cell_text, output_format, print_json, print_table, print_text, show_frame
+from tercet.cli.output import output_format, print_json, print_table, print_text, show_frame
 from tercet.io.nodes.options import GraphOptions
-from tercet.messages import note
+from tercet.messages import cell_text, note
 from tercet.nodes.options import NodeOptions
 from tercet.nodes.summaries import comparison, overall
 

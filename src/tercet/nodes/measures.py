@@ -11,6 +11,7 @@ from tercet.nodes.objectives import Objective
 _DRAWS = 200
 _MOST_DRAWN, _FEWEST_NODES_DRAWN = 50_000, 500  # outputs in a draw; beyond that, nodes are sampled
 _LEVEL = 0.95
+_UNBOUNDED = ("loss", "rmse", "mae", "r2")
 
 
 def measure(objective: Objective, output: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
@@ -35,7 +36,10 @@ def intervals(
     tails = (drawn.quantile([(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]) - drawn.median()) * (count / nodes) ** 0.5
     found = {}
     for name, offsets in tails.dropna(axis=1).items():
-        if measures[name] is not None:
-            lowest, highest = -math.inf if name == "r2" else 0, math.inf if name in ("loss", "rmse", "mae") else 1
-            found[name] = (measures[name] + offsets).clip(lowest, highest).tolist()
+        if measures[name] is None:
+            continue
+        low, high = measures[name] + offsets
+        if name not in _UNBOUNDED:  # where no node is wrong, no draw has an error, but three in n still may be
+            low, high = max(0.0, min(low, 1 - 3 / nodes)), min(1.0, max(high, 3 / nodes))
+        found[name] = [float(low), float(high)]
     return found

@@ -88,7 +88,7 @@ class Network(nn.Module):
         return self.from_hidden(hidden, inputs.operators, generator)
 
     def from_hidden(self, hidden: Tensor, graph: Operators, generator: torch.Generator | None = None) -> Tensor:
-        output = self.second(dropped(hidden, self.dropout if self.training else 0.0, generator), graph)
+        output = self.second(dropped(hidden, self.dropout if self.training else 0.0, generator), graph.onward)
         if self.training and self.node_dropout and self.architecture.depth:
             output = output * _dropout_mask((len(output), 1), self.node_dropout, output, generator)
         return self._propagated(output, graph)

@@ -35,7 +35,7 @@ class ResidualNetwork(nn.Module):
             for _ in range(architecture.depth)
         )
         shape = architecture.depth, architecture.channels, hidden
-        self.gates = nn.Parameter(torch.zeros(shape)) if architecture.channels else None
+        self.gates = nn.Parameter(torch.zeros(shape)) if all(shape) else None
         self.last = _linear(hidden, architecture.outputs)
 
     @property

@@ -30,7 +30,8 @@ _REGULARISATION: list[Change] = [  # strongest first
 _LABELS_FOR_LESS_REGULARISATION = (300, 3000, 30_000)  # past each, the search starts a level further down
 _LEVEL_FOR_IDS = 4  # a node's own weights get only that node's share of the gradient
 _PAPER_DAMPINGS = (1.0, 0.1, 0.01, 1e-3, 1e-4)
-_DEFAULT_DAMPINGS = (1.0, 0.01)
+_DEFAULT_DAMPING = 1.0
+_SELF_TRAINING = (2.0, 0.7)  # the second only if the first does not help
 _FEWEST_LABELS_FOR_DEPTH = 200
 _DEEPER = (8,)
 _FEW_OUTPUTS = 16  # more need a wider residual network
@@ -81,7 +82,7 @@ class Search:
         start = self._settings(hidden=64, epochs=60 if is_large else 200, learning_rate=0.03, **_PROPAGATED)
         start = replace(start, **_REGULARISATION[level])
         if options.preconditioner == "kfac":
-            start = replace(start, damping=_DEFAULT_DAMPINGS[0])
+            start = replace(start, damping=_DEFAULT_DAMPING)
         is_typed = problem.inputs.relations is not None
 
         if options.layers == "residual" or options.neighbour_labels == "shown":
@@ -114,9 +115,11 @@ class Search:
         if not self.trials or (best := self._leader.settings).layers == "residual":
             return
         if self._problem.objective.task == "classification":
-            best = self._best(best, [{"self_training": weight} for weight in (0.0, 0.7, 2.0)])
+            for weight in _SELF_TRAINING:
+                if not best.self_training:
+                    best = self._best(best, [{}, {"self_training": weight}])
         if self._options.preconditioner != "none":
-            self._best(best, [{"damping": damping} for damping in _DEFAULT_DAMPINGS])
+            self._best(best, [{"damping": _DEFAULT_DAMPING}])
 
     def _residual_networks(self, is_large: bool) -> None:
         problem = self._problem
@@ -128,7 +131,7 @@ class Search:
         labels: Change = {"neighbour_labels": "shown"}
         if problem.nodes * problem.objective.outputs > _MOST_LABEL_ENTRIES:
             labels = {}
-        if is_large:
+        if is_large or not len(problem.valid_rows):
             self._best(start, [labels | {"reads": "structure" if start.reads == "ids" else start.reads}])
             return
         by_structure = labels | {"reads": "structure"}
@@ -167,12 +170,10 @@ class Search:
         return math.inf if (trial := self._tried.get(settings)) is None else trial.score
 
     def _bar(self, settings: Settings) -> float:
-        """The score to beat. The networks that ignore the edges, and the portable ones, have blends of their own."""
-        rivals = self.trials
-        if settings.ignores_edges:
-            rivals = [trial for trial in rivals if trial.settings.ignores_edges]
-        elif settings.is_portable:
-            rivals = [trial for trial in rivals if trial.settings.is_portable]
+        """The score to beat. The portable networks have a blend of their own, so they meet only each other."""
+        if settings.ignores_edges:  # these are cheap, and all others are held against them
+            return math.inf
+        rivals = [trial for trial in self.trials if trial.settings.is_portable or not settings.is_portable]
         return min((trial.score for trial in rivals), default=math.inf)
 
     def _settings(self, **chosen: Any) -> Settings:

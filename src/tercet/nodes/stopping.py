@@ -3,14 +3,15 @@
 _FIRST_VERDICT = 15  # epochs
 _SHORTEST_WINDOW, _WINDOW_SHARE = 10, 1 / 3
 _WINDOWS_AHEAD = 2  # curves flatten, so the last window's gain twice over is a generous forecast
-_PATIENCE, _LEAST_GAIN = 20, 0.002
+_MARGIN = 1.02  # a network this close may yet help the blend
+_PATIENCE, _LEAST_GAIN = 30, 0.002
 
 
 def is_weak(lowest: dict[int, float], bar: float) -> bool:
-    """At its recent pace it will not reach the loss of the network to beat."""
+    """At its recent pace it will not come near the loss of the network to beat."""
     epoch = max(lowest)
     gain = _gain(lowest, max(_SHORTEST_WINDOW, epoch * _WINDOW_SHARE))
-    return epoch >= _FIRST_VERDICT and lowest[epoch] - _WINDOWS_AHEAD * gain > bar
+    return epoch >= _FIRST_VERDICT and lowest[epoch] - _WINDOWS_AHEAD * gain > _MARGIN * bar
 
 
 def has_settled(lowest: dict[int, float]) -> bool:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from tercet.nodes.model import AnyNetwork
 from tercet.nodes.objectives import Objective
+from tercet.nodes.optimizers import optimizer_for
 from tercet.nodes.residual import ResidualNetwork
 from tercet.nodes.selection import Selection
 from tercet.nodes.trials import Problem, Settings, network_for
 from tercet.optim.kfac import KFAC
-from tercet.optim.natural_gradient import NaturalGradient
 
 _HIDDEN_SHARE = 0.4  # of the training labels, in a pass of a network that reads them; its loss is on just those
 
@@ -22,8 +22,7 @@ class Training:
 
     def __init__(self, problem: Problem, settings: Settings, seed: int, bar: float = math.inf) -> None:
         """It stops early once it has no hope of a validation loss under `bar`."""
-        if settings.ignores_edges and not settings.self_training and settings.gamma is None:
-            problem = problem.labelled_part(settings.reads)
+        problem = problem.narrowed(settings)
         self.settings, self.device = settings, problem.device
         self.passes, self.finished = 0, False
         self._problem, self._bar = problem, bar
@@ -35,7 +34,7 @@ class Training:
         if self.device.type != "cpu":
             self._generator = torch.Generator(self.device).manual_seed(seed)
         self._parameters = list(self._network.parameters())
-        self._optimizer = _optimizer(self._network, settings)
+        self._optimizer = optimizer_for(self._network, settings)
         labelled = torch.zeros(problem.nodes, dtype=torch.bool, device=self.device)
         labelled[problem.train_rows] = True
         self._unlabelled = (~labelled).nonzero()[:, 0]
@@ -120,24 +119,6 @@ class Training:
         if self._kfac is not None and self.settings.gamma is not None:
             seed = torch.randint(2**62, (), generator=self._generator, device=self.device)
             self._label_generator.manual_seed(int(seed))
-
-
-def _optimizer(network: AnyNetwork, settings: Settings) -> torch.optim.Optimizer:
-    first = list((network.readers if isinstance(network, ResidualNetwork) else network.first).parameters())
-    groups = [
-        {"params": first, "weight_decay": settings.weight_decay},
-        {
-            "params": [each for each in network.parameters() if each not in set(first)],
-            "weight_decay": settings.output_decay,
-        },
-    ]
-    if settings.natural_gradient:
-        return NaturalGradient(network, settings.learning_rate, params=groups)
-    if settings.layers == "residual":
-        return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9)
-    return torch.optim.Adam(groups, settings.learning_rate, fused=True)
 
 
 def _preconditioner(

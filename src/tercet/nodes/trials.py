@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tercet.nodes.inputs.blocks import Block, Inputs
-from tercet.nodes.inputs.operators import Operator
+from tercet.nodes.inputs.operators import Narrowed, Operator
 from tercet.nodes.model import AnyNetwork
 from tercet.nodes.network import Architecture, Network
 from tercet.nodes.objectives import Objective
@@ -32,14 +32,20 @@ class Problem:
     def device(self) -> torch.device:
         return self.train_rows.device
 
-    def labelled_part(self, block: Block) -> Problem:
-        """For a network that reads this block and no edges: the other nodes make no difference to it."""
-        rows, values = torch.cat([self.train_rows, self.valid_rows]), self.inputs[block]
-        part = (
-            values[rows] if isinstance(values, Tensor) else SparseMatrix(values.host[rows.cpu().numpy()], self.device)
-        )
+    def narrowed(self, settings: Settings) -> Problem:
+        """Cut down to the labelled nodes and what reaches them, if these settings need no other node's output."""
+        is_plain = not (settings.depth or settings.self_training) and settings.gamma is None
+        is_gcn = settings.layers == "convolution" and settings.damping is None  # K-FAC needs equal rows in all layers
+        if not (is_plain and (is_gcn or settings.layers == "own")):
+            return self
+        rows = read = torch.cat([self.train_rows, self.valid_rows]).cpu().numpy()
+        inputs, values = self.inputs, self.inputs[settings.reads]
+        if is_gcn:
+            operators = Narrowed.to(inputs.operators, rows)
+            inputs, read = replace(inputs, operators=operators), operators.sources
+        part = values[read] if isinstance(values, Tensor) else SparseMatrix(values.host[read], self.device)
         train_rows, valid_rows = torch.arange(len(rows), device=self.device).tensor_split([len(self.train_rows)])
-        inputs = self.inputs.replacing(block, part)
+        inputs = inputs.replacing(settings.reads, part)
         return replace(self, nodes=len(rows), inputs=inputs, train_rows=train_rows, valid_rows=valid_rows)
 
 

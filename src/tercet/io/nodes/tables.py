@@ -34,14 +34,8 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
     targets = [_target_column(table, name) for name in options.target or ()]
     id_column = _id_column(table, options.id_column, targets, notes)
     ids = _read_ids(table, id_column)
-    graph, typed = read_edges(edges, ids, options, like, notes)
-    last = len(ids) - 1
-    if graph.entities[last].lower().rstrip(":") in _TOTALS and last not in graph.facts.triples[:, ::2]:
-        raise table.error(f"{graph.entities[last]!r} has no edges and looks like a row of totals: remove it", last)
-    graph, ignored_columns = without_ignored(graph, options.ignore) if typed else (graph, options.ignore)
-
     roles = {id_column: "id"} | dict.fromkeys(targets, "target")
-    ignored = {table.position(name) for name in ignored_columns} | set(map(table.find, options.ignore))
+    ignored = set(map(table.find, options.ignore))
     split = times = None
     if (split_column := table.find("split")) is not None and split_column not in {*roles, *ignored}:
         split, roles[split_column] = read_split(table, split_column), "split"
@@ -52,15 +46,20 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
         notes.append(f"the nodes are split by {table.title(time_column)!r}, which is no feature; see --time none")
     task, labels = read_labels(table, targets, options, split, notes) if targets else (None, None)
 
-    if like is None:
-        positions = [at for at in range(len(table.columns)) if at not in roles and at not in ignored]
-        columns = read_features(table, positions, set(map(table.position, options.categorical)), notes)
-        attributes = {table.title(at): attribute for at, attribute in columns.items()}
-        from_edges = {name: each for name, each in graph.attributes.items() if name not in attributes}
-        attributes |= from_edges
-    else:
-        attributes, from_edges = read_known_features(table, graph, like), dict.fromkeys(like.from_edges)
-    roles |= {table.position(name): each.type for name, each in attributes.items() if name not in from_edges}
+    positions = [] if like else [at for at in range(len(table.columns)) if at not in roles and at not in ignored]
+    columns = read_features(table, positions, set(map(table.position, options.categorical)), notes)
+    roles |= {at: attribute.type for at, attribute in columns.items()}
+
+    graph, typed = read_edges(edges, ids, options, like, notes)
+    last = len(ids) - 1
+    if graph.entities[last].lower().rstrip(":") in _TOTALS and last not in graph.facts.triples[:, ::2]:
+        raise table.error(f"{graph.entities[last]!r} has no edges and looks like a row of totals: remove it", last)
+    graph, others = without_ignored(graph, options.ignore) if typed else (graph, options.ignore)
+    for name in others:
+        table.position(name)  # refuses what is no column either
+    attributes = {table.title(at): attribute for at, attribute in columns.items()}
+    from_edges = {name: attribute for name, attribute in graph.attributes.items() if name not in attributes}
+    attributes = read_known_features(table, graph, like) if like else attributes | from_edges
     reading = graph.reading | {"files": [account_of_roles(table, roles), *graph.reading.get("files", [])]}
     unlisted = (0, len(graph.entities) - len(ids))
     return NodeGraph(

@@ -35,6 +35,11 @@ class Operators:
         """A, without directions."""
         return self._adjacency.maximum(self._adjacency.T) if self.directed else self._adjacency
 
+    @property
+    def onward(self) -> Operators:
+        """For the layer after the one that these serve."""
+        return self
+
     def get(self, name: Operator, *, both_ways: bool = False) -> SparseMatrix:
         """With `both_ways`, edges are read without their direction."""
         key = (name, both_ways and self.directed)
@@ -44,6 +49,25 @@ class Operators:
             if name == "convolution" and (both_ways or not self.directed):
                 matrix.T = matrix
         return self._built[key]
+
+
+class Narrowed(Operators):
+    """The convolutions of two layers, cut down to what some nodes' outputs depend on. `sources` are the nodes read."""
+
+    def __init__(self, whole: Operators, rows: np.ndarray, onward: Operators | None = None) -> None:
+        matrix = whole.get("convolution").host[rows]
+        self.directed, self.device, self._onward = whole.directed, whole.device, onward or self
+        self.sources = np.unique(matrix.indices)
+        self._built = {("convolution", False): SparseMatrix(matrix[:, self.sources], self.device)}
+
+    @classmethod
+    def to(cls, whole: Operators, rows: np.ndarray) -> Narrowed:
+        second = cls(whole, rows)
+        return cls(whole, second.sources, second)
+
+    @property
+    def onward(self) -> Operators:
+        return self._onward
 
 
 def typical_weight(edges: Edges) -> float:

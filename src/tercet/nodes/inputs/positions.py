@@ -8,7 +8,7 @@ from torch import Tensor
 from tercet.nodes.inputs.operators import Operators
 from tercet.sparse import SparseMatrix
 
-_MOST_VECTORS, _NODES_PER_VECTOR = 128, 16
+_MOST_VECTORS, _NODES_PER_VECTOR = 256, 32
 _ROUNDS, _DEGREE = 4, 8
 
 
@@ -19,13 +19,14 @@ def spectral_positions(operators: Operators, seed: int) -> np.ndarray:
     scale = scipy.sparse.diags_array((degrees + 1) ** -0.5)  # so that small components do not take the lead
     matrix = SparseMatrix((scale @ adjacency @ scale).astype(np.float32), operators.device)
     count = max(1, min(_MOST_VECTORS, len(degrees) // _NODES_PER_VECTOR))
-    start = torch.randn(len(degrees), count, generator=torch.Generator().manual_seed(seed))
+    spare = count // 8 + 2  # the last vectors lie at the filter's edge, where they converge slowly
+    start = torch.randn(len(degrees), count + spare, generator=torch.Generator().manual_seed(seed))
     vectors, lowest = start.to(operators.device), 0.0
     for _ in range(_ROUNDS):
         vectors = torch.linalg.qr(_filtered(matrix, vectors, lowest)).Q
         values, rotation = torch.linalg.eigh(vectors.T @ (matrix @ vectors))
         vectors, lowest = vectors @ rotation, max(0.0, float(values[0]))
-    return torch.nn.functional.normalize(vectors, dim=1, eps=1e-4).cpu().numpy()
+    return torch.nn.functional.normalize(vectors[:, -count:], dim=1, eps=1e-4).cpu().numpy()
 
 
 def _filtered(matrix: SparseMatrix, vectors: Tensor, lowest: float) -> Tensor:
