@@ -55,7 +55,7 @@ def spectral_logistic(pairs: np.ndarray, y: np.ndarray, split: np.ndarray) -> np
 
 
 def rgcn(path: Path, ids: pd.Series, y: np.ndarray, split: np.ndarray) -> float:
-    """Test accuracy at the best validation loss of 50 epochs, with the settings of PyG's example. Literals are nodes."""
+    """Test accuracy at the best validation loss of 50 epochs, as in PyG's example. Literals are nodes."""
     with gzip.open(path) as file:
         quads = pyoxigraph.parse(file, pyoxigraph.RdfFormat.N_TRIPLES)
         heads, relations, tails = np.array([[str(term) for term in quad.triple] for quad in quads], dtype=object).T

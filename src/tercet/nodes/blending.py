@@ -29,13 +29,13 @@ def choose_blends(trials: list[Trial], problem: Problem, *, single: bool) -> lis
         members = [Member(best, 1.0, best.scale)]
         return [members, members if best.settings.is_portable else [], []]
 
-    def winner(holder: list[Member], field: list[Trial]) -> list[Member]:
+    def winner(holder: list[Member], field: list[Trial], errors: float) -> list[Member]:
         challenger = _greedy_blend(field, problem)
-        return challenger if not holder or _clearly_better(challenger, holder, problem) else holder
+        return challenger if not holder or _clearly_better(challenger, holder, problem, errors) else holder
 
     blind = _greedy_blend([trial for trial in trials if trial.settings.ignores_edges], problem)
-    portable = winner(blind, [trial for trial in trials if trial.settings.is_portable])
-    return [winner(portable, trials), portable, blind]
+    portable = winner(blind, [trial for trial in trials if trial.settings.is_portable], errors=2)
+    return [winner(portable, trials, errors=2 if portable == blind else 1), portable, blind]
 
 
 def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:
@@ -64,12 +64,12 @@ def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:
     return [Member(trial, share, share * trial.scale * scale) for trial, share in shares]
 
 
-def _clearly_better(blend: list[Member], other: list[Member], problem: Problem) -> bool:
-    """By a standard error of the nodes' paired losses."""
+def _clearly_better(blend: list[Member], other: list[Member], problem: Problem, errors: float) -> bool:
+    """By so many standard errors of the nodes' paired losses."""
 
     def losses(members: list[Member]) -> Tensor:
         output = torch.stack([member.multiple * member.trial.valid_output for member in members]).sum(0)
         return problem.objective.judged(output, problem.valid_targets)
 
     gains = losses(other) - losses(blend)
-    return bool(gains.mean() > gains.std(correction=0) / len(gains) ** 0.5)
+    return bool(gains.mean() > errors * gains.std(correction=0) / len(gains) ** 0.5)

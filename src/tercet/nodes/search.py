@@ -34,7 +34,7 @@ _DEFAULT_DAMPING = 1.0
 _SELF_TRAINING = (2.0, 0.7)  # the second only if the first does not help
 _FEWEST_LABELS_FOR_DEPTH = 200
 _DEEPER = (8,)
-_FEW_OUTPUTS = 16  # more need a wider residual network
+_FEW_OUTPUTS = 16  # more need a wider network
 _MOST_LABEL_ENTRIES = 50_000_000  # nodes times classes, for labels as inputs
 _CLOSE = 1.15  # as a multiple of a validation loss
 LARGE_GRAPH = 200_000  # nodes; from here on, only the kind of network is searched
@@ -79,8 +79,9 @@ class Search:
         if self._first_input == "features":
             level = 1 + sum(len(problem.train_rows) > labels for labels in _LABELS_FOR_LESS_REGULARISATION)
         is_large = problem.nodes >= LARGE_GRAPH
-        start = self._settings(hidden=64, epochs=60 if is_large else 200, learning_rate=0.03, **_PROPAGATED)
-        start = replace(start, **_REGULARISATION[level])
+        start = self._settings(hidden=64, epochs=200, learning_rate=0.03, **_PROPAGATED, **_REGULARISATION[level])
+        if is_large:
+            start = replace(start, epochs=60, hidden=32 if problem.objective.outputs <= _FEW_OUTPUTS else 64)
         if options.preconditioner == "kfac":
             start = replace(start, damping=_DEFAULT_DAMPING)
         is_typed = problem.inputs.relations is not None
@@ -126,6 +127,8 @@ class Search:
         start = self._settings(layers="residual", depth=2, hidden=32, epochs=40 if is_large else 200)
         start = replace(start, learning_rate=0.02, weight_decay=0.0, output_decay=0.0, dropout=0.2)
         start = replace(start, natural_gradient=self._options.preconditioner != "none")
+        if len(problem.train_rows) > _LABELS_FOR_LESS_REGULARISATION[-1]:
+            start = replace(start, dropout=0.0)
         if problem.objective.outputs > _FEW_OUTPUTS:
             start = replace(start, hidden=64)
         labels: Change = {"neighbour_labels": "shown"}
