@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tercet.nodes.trials import Problem, Trial
 
-_FIRST_PICKS, _GREEDY_PICKS = 3, 3
+_PICKS = 6
 _NEWCOMER_HANDICAP = 1.002  # on its loss, so that a network with nothing to add stays out
 
 
@@ -33,22 +33,23 @@ def choose_blends(trials: list[Trial], problem: Problem, *, single: bool) -> lis
         challenger = _greedy_blend(field, problem)
         return challenger if not holder or _clearly_better(challenger, holder, problem, errors) else holder
 
-    blind = _greedy_blend([trial for trial in trials if trial.settings.ignores_edges], problem)
+    blind = _greedy_blend([trial for trial in trials if trial.settings.ignores_edges], problem, greedy=0)
     portable = winner(blind, [trial for trial in trials if trial.settings.is_portable], errors=2)
     return [winner(portable, trials, errors=2 if portable == blind else 1), portable, blind]
 
 
-def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:
+def _greedy_blend(trials: list[Trial], problem: Problem, greedy: int = _PICKS // 2) -> list[Member]:
     """Selection with replacement (Caruana et al. 2004), on the mean of calibrated outputs. The best network leads.
 
-    It starts from the best few that validation cannot tell apart, since greed alone overfits a few nodes.
+    It starts from the best few that validation cannot tell apart, since greed alone overfits a few nodes. Among
+    networks as alike as those that ignore the edges, it does nothing else.
     """
     if not trials:
         return []
     trials = sorted(trials, key=lambda trial: trial.score)
     outputs = [trial.valid_output * trial.scale for trial in trials]
     close = trials[0].score * (1 + len(problem.valid_targets) ** -0.5)
-    picks = [place for place, trial in enumerate(trials[:_FIRST_PICKS]) if trial.score <= close]
+    picks = [place for place, trial in enumerate(trials[: _PICKS - greedy]) if trial.score <= close]
 
     def calibrated(places: list[int]) -> tuple[float, float]:
         mean = torch.stack([outputs[place] for place in places]).mean(0)
@@ -57,7 +58,7 @@ def _greedy_blend(trials: list[Trial], problem: Problem) -> list[Member]:
     def loss_with(place: int) -> float:
         return calibrated([*picks, place])[0] * (1 if place in picks else _NEWCOMER_HANDICAP)
 
-    for _ in range(_GREEDY_PICKS):
+    for _ in range(greedy):
         picks.append(min(range(len(trials)), key=loss_with))
     scale = calibrated(picks)[1]
     shares = [(trials[place], count / len(picks)) for place, count in Counter(picks).items()]

@@ -96,7 +96,8 @@ class Search:
         else:
             # The network that ignores the edges is tuned in its own right, so that the result cannot fall far below it.
             if start.reads == "features":
-                self._regularised(replace(start, **_FEATURES_ONLY), level)
+                blind = self._regularised(replace(start, **_FEATURES_ONLY), level)
+                self._best(blind, _REGULARISATION[max(0, level - 2) : level])
             self._best(start, [{}])
             if self._may_go_deep and (is_typed or len(problem.train_rows) >= _FEWEST_LABELS_FOR_DEPTH):
                 self._residual_networks(is_large)
