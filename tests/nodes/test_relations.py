@@ -9,6 +9,7 @@ from tercet import InputError
 from tercet.nodes import read_graph
 
 QUICK = {"target": "risk", "epochs": 25}
+ONE_NETWORK = {"epochs": 2, "recipe": "paper", "preconditioner": "none"}
 EX = "http://example.org/"
 
 
@@ -86,3 +87,35 @@ def test_ids_that_match_nothing_are_refused(accounts):
     nodes, facts = accounts
     with pytest.raises(InputError, match="no id of the node table, such as 'xa0'"):
         read_graph(nodes.assign(id="x" + nodes["id"]), facts, target="risk")
+
+
+@pytest.mark.parametrize("form", ["class", "flag", "columns", "lists"])
+def test_a_type_that_only_the_positives_have_is_a_leak_too(accounts, form):
+    nodes, facts = accounts
+    is_fraud = np.arange(240) % 7 == 0
+    typed = pd.DataFrame({"head": nodes["id"][is_fraud], "relation": "is", "tail": "Fraud"})
+    labels = {
+        "class": {"y": np.where(is_fraud, "fraud", "ok")},
+        "flag": {"is_fraud": is_fraud},
+        "columns": {"fraud": is_fraud, "even": np.arange(240) % 2},
+        "lists": {"y": [["fraud", "old"] if flag else ["old"] for flag in is_fraud]},
+    }[form]
+    model = tercet.nodes.train(nodes.assign(**labels), pd.concat([facts, typed]), target=list(labels), **ONE_NETWORK)
+    assert model.reading["edges"] == len(facts)
+
+
+def test_an_ignored_relation_stays_ignored_and_a_misnamed_one_is_refused(accounts):
+    nodes, facts = accounts
+    model = tercet.nodes.train(nodes, facts, target="risk", ignore="visited", **ONE_NETWORK)
+    pd.testing.assert_frame_equal(model.predict(nodes, facts), model.predict().drop(columns="split"))
+    with pytest.raises(InputError, match="'Paid', which the run does not know, and lack its 'paid'"):
+        model.predict(nodes, facts.replace("paid", "Paid"))
+
+
+def test_bare_ids_are_of_the_kind_that_heads_them():
+    facts = pd.DataFrame({"user": np.arange(80) % 50, "action": ["buys", "views"] * 40, "item": np.arange(80)})
+    nodes = pd.DataFrame({"user": np.arange(60)[::-1], "age": 30})
+    graph = read_graph(nodes, facts)
+    assert (graph.ids[0], {name.partition(":")[0] for name in graph.ids[60:]}) == ("59", {"item"})
+    with pytest.raises(InputError, match="may be item:59 or user:59"):
+        read_graph(nodes.rename(columns={"user": "id"}), facts)

@@ -86,3 +86,34 @@ def test_dated_nodes_are_split_by_time(planted, column):
     assert steps[at_random.predict()["split"] == "test"].min() < 20
     assert at_random.reading["numeric_features"] == 3
     np.testing.assert_allclose(at_random.predict(nodes, edges).iloc[:, 2], at_random.predict().iloc[:, 2])
+
+
+def test_a_date_of_the_outcome_is_neither_the_time_nor_a_feature(planted):
+    nodes, edges = planted()
+    days = pd.Series(pd.to_datetime(np.arange(300), unit="D").astype(str))
+    nodes = nodes.drop(columns="split").assign(churn_date=days.where(nodes["label"] == "oak"), snapshot_date=days[0])
+    model = tercet.nodes.train(nodes, edges, target="label", **ONE_NETWORK)
+    assert model.run.model.encoder.number_names == ["x1", "x2", "snapshot_date"]
+    assert any("'churn_date'" in note and "the answer itself" in note for note in model.reading["notes"])
+
+
+def test_lists_keep_their_labels_through_a_csv_file(tagged, write_tables):
+    nodes, edges, _ = tagged
+    nodes = nodes.assign(y=[["Paris, TX"], ["it's", "Paris, TX"], []] * 100)
+    for tables in ((nodes, edges), write_tables(nodes, edges)):
+        model = tercet.nodes.train(*tables, target="y", **ONE_NETWORK)
+        assert model.labels[:3].tolist() == ["Paris, TX", "Paris, TX|it's", ""]
+
+
+def test_a_test_label_does_not_make_a_class_of_unknown(planted):
+    nodes, edges = planted()
+    nodes["label"] = np.resize(["1.0", "2.0", "3.0", "1.0", "unknown"], 300)
+    nodes.loc[2, "label"] = "other"
+    assert tercet.nodes.train(nodes, edges, target="label", **ONE_NETWORK).classes == ["1", "2", "3"]
+
+
+def test_rounded_labels_are_still_known_as_those_learned_from(planted):
+    nodes, edges = planted()
+    nodes = nodes.drop(columns="split").assign(label=nodes["x1"])
+    model = tercet.nodes.train(nodes, edges, target="label", **ONE_NETWORK)
+    assert model.evaluate(nodes.round(1), edges)["left_out"] == 270

@@ -23,7 +23,7 @@ def test_words_are_features_and_serial_codes_are_not(planted, tmp_path):
     model = tercet.nodes.load(tmp_path / "run")
     assert model.evaluate()["accuracy"] == 1
     assert "set aside column 'code': no words of it were used" in model.reading["notes"]
-    assert model.explain("n2").iloc[0][["name", "value", "prediction"]].tolist() == ["name", "library", "oak"]
+    assert model.explain("n2").iloc[0][["name", "value", "label"]].tolist() == ["name", "library", "oak"]
     nodes.loc[2, "name"] = "The two garages"
     assert model.predict(nodes, edges)["prediction"][2] == "elm"
 

@@ -163,9 +163,11 @@ def explain(
         print_text(f"no feature or neighbour of {id} changes its prediction")
     else:
         first = frame.iloc[0]
-        chance = f", with probability {first['probability']:.3f}" if "probability" in frame else ""
+        about = f"the prediction is {cell_text(first.get('prediction'))}"
+        if "label" in frame:
+            about = f"the probability of {first['label']} is {first['probability']:.3f}"
         reasons = frame[["kind", "name", "value", "without", "effect"]].to_dict("records")
-        print_table(reasons, f"{id}: {cell_text(first['prediction'])}{chance}")
+        print_table(reasons, f"{id}: {about}")
 
 
 def _print_comparison(measures: dict[str, Any]) -> None:
@@ -175,7 +177,7 @@ def _print_comparison(measures: dict[str, Any]) -> None:
 def _trial_row(trial: dict[str, Any]) -> dict[str, Any]:
     row = {name: trial.get(name) for name in _TRIAL_COLUMNS}
     for name in ("weight_decay", "self_training", "damping"):
-        is_on = row[name] is not None and row[name] > 0  # a DataFrame has NaN for None
+        is_on = (row[name] or 0) > 0  # a DataFrame has NaN for None
         row[name] = f"{row[name]:g}" if is_on else "-"
     row |= {name: value for name, value in trial.items() if name.startswith("valid_")}
     return row | {"share": f"{trial['share']:.0%}" if trial["share"] else ""}

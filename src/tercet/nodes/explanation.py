@@ -53,19 +53,20 @@ class Explanation:
     def frame(self, top: int, label: int | None) -> pd.DataFrame:
         """`label` is the place of the class to explain, in place of the one predicted."""
         objective, output = self._model.objective, self._output(self._without_own_label(self._inputs))
-        if label is None:
-            is_class = isinstance(objective, Classification)
-            label = int(objective.decisions(output[None].cpu().numpy())[0] if is_class else output.argmax())
+        if label is None and isinstance(objective, Classification):
+            label = int(objective.decisions(output[None].cpu().numpy())[0])
+        label = int(output.argmax()) if label is None else label
         by_column, by_node = self._gradients(label)
         count = top * _TRIED_PER_SHOWN
         removals = [*self._without_features(by_column, count), *self._without_neighbours(by_node, count)]
 
         outputs = torch.stack([output, *(removal.output for removal in removals)]).cpu().numpy()
-        is_quantity = isinstance(objective, Regression)
-        name = "prediction" if is_quantity else f"probability_{objective.classes[label]}"
-        whole, *without = objective.predictions(outputs)[name]
+        explained = None if isinstance(objective, Regression) else objective.classes[label]
+        whole, *without = objective.predictions(outputs)[
+            "prediction" if explained is None else f"probability_{explained}"
+        ]
         frame = pd.DataFrame([removal[:3] for removal in removals], columns=["kind", "name", "value"])
-        about = {"prediction": whole} if is_quantity else {"prediction": objective.classes[label], "probability": whole}
+        about = {"prediction": whole} if explained is None else {"label": explained, "probability": whole}
         frame = frame.assign(**about, without=np.array(without), effect=whole - np.array(without))
         # Equal outputs give an effect of exactly 0: the model does not read that.
         frame = frame[frame["effect"] != 0].sort_values("effect", key=abs, ascending=False, kind="stable")
@@ -73,7 +74,8 @@ class Explanation:
 
     def _output(self, inputs: Inputs) -> Tensor:
         networks = self._model.networks
-        return sum(multiple * networks[place].to(self._device)(inputs)[self._node] for place, multiple in self._blend)
+        parts = [multiple * networks[place].to(self._device)(inputs)[self._node] for place, multiple in self._blend]
+        return torch.stack(parts).sum(0)
 
     def _without_own_label(self, inputs: Inputs) -> Inputs:
         labels = inputs.labels
@@ -95,7 +97,8 @@ class Explanation:
             is_class = isinstance(self._model.objective, Classification)
             (output.log_softmax(0) if is_class else output)[label].backward()
         assert gates.grad is not None
-        return changes["features"].grad[0] if "features" in changes else gates.new_empty(0), gates.grad[:, 0]
+        by_column = changes["features"].grad if "features" in changes else None
+        return gates.new_empty(0) if by_column is None else by_column[0], gates.grad[:, 0]
 
     def _altered(self, inputs: Inputs, block: Any, change: Tensor, gates: Tensor | float = 1.0) -> Inputs:
         altered: Any = _Altered(inputs[block], self._node, change, gates)
@@ -133,14 +136,14 @@ class Explanation:
             yield _Removal("neighbour", graph.ids[neighbour], self._about(neighbour, facts.triples[cut]), output)
 
     def _about(self, neighbour: int, triples: np.ndarray) -> str:
-        """How it is linked, and its training label if the model knows one."""
+        """How it is linked, and its training label if the model goes by labels."""
         graph, model, parts = self._graph, self._model, []
         for head, relation, _ in triples.tolist() if graph.edges.directed else []:
             name = last_part(graph.graph.relations[relation]) if graph.typed else "edge"
             parts.append(f"{name} to it" if head == self._node else f"{name} from it")
-        if model.identity is not None and "ids" in self._inputs:
+        if not self._blocks.isdisjoint(("ids", "positions", "labels")):
             for label in model.objective.decode(model.train_targets[model.train_rows == self._places[neighbour]]):
-                parts.append(f"labelled {label:g}" if isinstance(label, float) else f"labelled {label}")
+                parts.append(f"labelled {label:g}" if isinstance(label, float) else f"labelled {label!r}")
         return ", ".join(parts)
 
     @cached_property

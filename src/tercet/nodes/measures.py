@@ -40,6 +40,6 @@ def intervals(
             continue
         low, high = measures[name] + offsets
         if name not in _UNBOUNDED:  # where no node is wrong, no draw has an error, but three in n still may be
-            low, high = max(0.0, min(low, 1 - 3 / nodes)), min(1.0, max(high, 3 / nodes))
-        found[name] = [float(low), float(high)]
+            low, high = min(low, 1 - 3 / nodes), min(1.0, max(high, 3 / nodes))
+        found[name] = [float(low), min(1.0, float(high))] if name == "r2" else [max(0.0, float(low)), float(high)]
     return found

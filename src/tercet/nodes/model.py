@@ -73,7 +73,8 @@ class Model:
             if self.positions is not None:
                 blocks["positions"] = partial(placed_positions, self.positions, places, operators)
         elif not self.blends.other_graphs:
-            cause = "the run knows nodes by their ids alone, and this graph does not have the edges it was trained on"
+            means = "their ids alone" if self.encoder is None else "the labels around them"
+            cause = f"the run knows nodes by {means}, and this graph lacks most of the edges that it was trained on"
             raise InputError(cause, graph.path)
         return Inputs({name: cache(build) for name, build in blocks.items()}, operators, relations, labels)
 

@@ -19,6 +19,7 @@ from tercet.io.options import NONE
 from tercet.nodes.baselines import learned_baselines
 from tercet.nodes.explanation import Explanation
 from tercet.nodes.inputs.blocks import Inputs
+from tercet.nodes.inputs.relations import require_known_relations
 from tercet.nodes.leaks import without_leaks
 from tercet.nodes.objectives import Regression
 from tercet.nodes.run import Run
@@ -161,7 +162,7 @@ class NodePredictor:
         if label is not None and self.classes is None:
             raise InputError("label does not apply here: the run predicts a quantity")
         place = None if label is None else Names(list(map(str, self.classes or [])), kind="class").id(str(label))
-        node = Names(graph.graph.entities, kind="node").id(str(id))
+        node = Names.within(graph.graph, graph.graph.entities, "node").id(str(id))
         return Explanation(self.run.model, graph, node, choose_device(self.device)).frame(top, place)
 
     def embeddings(self, nodes: Any = None, edges: Any = None, **reading: Any) -> np.ndarray:
@@ -195,6 +196,8 @@ class NodePredictor:
             raise InputError(
                 f"the run was trained on edges {'without' if graph.typed else 'with'} relations", graph.path
             )
+        if model.relations is not None:
+            require_known_relations(graph, model.relations)
         return without_leaks(graph, model.leaks)
 
     def _inputs(self, graph: NodeGraph) -> Inputs:

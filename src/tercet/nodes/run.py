@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tercet.errors import InputError
-from tercet.io.nodes.task import SPLITS, NodeGraph
+from tercet.io.nodes.task import FEWEST_TO_HOLD_OUT, SPLITS, NodeGraph
 from tercet.nodes.baselines import constant_baseline
 from tercet.nodes.measures import intervals, measure, plain_measures
 from tercet.nodes.model import Model
-from tercet.nodes.splits import FEWEST_TO_HOLD_OUT
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

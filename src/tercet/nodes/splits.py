@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tercet.errors import InputError
-from tercet.io.nodes.task import TEST, TRAIN, UNUSED, VALID, NodeGraph
+from tercet.io.nodes.task import FEWEST_TO_HOLD_OUT, TEST, TRAIN, UNUSED, VALID, NodeGraph
 
-FEWEST_TO_HOLD_OUT = 25
 _VALID_SHARE, _TEST_SHARE = 0.2, 0.1
 
 
@@ -72,12 +71,18 @@ def were_learned_from(
 ) -> np.ndarray:
     """Which nodes of a graph a run was trained or validated on.
 
-    Ids do not show it, as any graph may count from 0. They must come with the same labels, far more often than chance.
+    Ids do not show it, as any graph may count from 0. They must come with far closer labels than by chance.
     """
     positions = pd.Index(run_ids).astype(str).get_indexer(pd.Index(graph.ids).astype(str))
     shared = (positions >= 0) & np.isin(run_split[positions], (TRAIN, VALID)) & graph.labelled
     if not shared.any():
         return shared
     given, learned = targets[shared], run_targets[positions[shared]]
-    by_chance = np.isclose(given, np.random.default_rng(0).permutation(learned), equal_nan=True).mean()
-    return shared & (np.isclose(given, learned, equal_nan=True).mean() >= (1 + by_chance) / 2)
+    known = ~np.isnan(given + learned)
+    shuffled = np.random.default_rng(0).permutation(learned)
+
+    def distance(others: np.ndarray) -> float:
+        differences = given != others if given.dtype.kind == "i" else np.abs(given - others)
+        return np.nanmean(differences[known])
+
+    return shared & bool(known.any() and distance(learned) <= distance(shuffled) / 2)

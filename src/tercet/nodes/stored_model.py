@@ -19,7 +19,8 @@ from tercet.nodes.objectives import Classification, MultiLabel, Objective, Regre
 from tercet.nodes.residual import ResidualArchitecture, ResidualNetwork
 from tercet.text.words import Vocabulary
 
-Stored, Arrays = Mapping[str, Any], Mapping[str, np.ndarray]
+type Stored = Mapping[str, Any]
+type Arrays = Mapping[str, np.ndarray]
 _BLENDS = ("own_graph", "other_graphs", "features_only")
 
 
@@ -103,6 +104,7 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
 
 
 def _parameters(number: int, network: AnyNetwork) -> dict[str, torch.Tensor]:
+    layers: dict[str, torch.nn.Module]
     if isinstance(network, Network):
         layers, others = {"first": network.first, "second": network.second}, {}
     else:

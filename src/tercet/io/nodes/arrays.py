@@ -121,7 +121,7 @@ def _features(arrays: dict[str, Any]) -> Any:
     return numbers
 
 
-def _labels(y: np.ndarray, nodes: int, task: Task | None) -> tuple[Task, Labels]:
+def _labels(y: Any, nodes: int, task: Task | None) -> tuple[Task, Labels]:
     if y.shape[:1] != (nodes,) or y.ndim > 2 or not y.size:
         raise ValueError(
             f"y must hold a target, or a row of labels, for each of the {nodes} nodes, got shape {y.shape}"

@@ -1,4 +1,4 @@
-"""The features of a node table."""
+"""The features of a node table, and its time."""
 
 from dataclasses import replace
 
@@ -8,12 +8,40 @@ import pyarrow as pa
 from tercet.errors import InputError
 from tercet.graph.attributes import Attribute, AttributeType
 from tercet.graph.graph import Graph
+from tercet.io import headers
 from tercet.io.entities.columns import from_numbers, numbers_if_any, read_numbers, read_texts
 from tercet.io.entities.descriptions import is_named
+from tercet.io.facts.values import column_values
+from tercet.io.nodes.options import GraphOptions
 from tercet.io.nodes.targets import note_lookalikes
-from tercet.io.nodes.task import FeatureNames
+from tercet.io.nodes.task import FEWEST_TO_HOLD_OUT, FeatureNames
+from tercet.io.options import NONE
 from tercet.io.tables.table import Table
 from tercet.io.tables.times import holds_dates, read_times
+
+_NEARLY_ALL = 0.95
+_BEGINNINGS = {"created", "signup", "joined", "registered", "opened", "start", "first", "published"}
+_OTHER_DATES = {"birth", "born", "end", "last", "updated", "modified", "expiry", "expires", "due", "closed"}
+
+
+def find_time_column(labelled: Table, options: GraphOptions, taken: set[int | None]) -> int | None:
+    """A column that says when the labelled nodes appeared: nearly all have a time, and no time has most of them."""
+    if options.time is not None:
+        return None if options.time == NONE else labelled.position(options.time)
+    if len(labelled) < FEWEST_TO_HOLD_OUT:
+        return None
+    taken, found = taken | set(map(labelled.position, options.categorical)), []
+    for column, title in zip(column_values(labelled), map(headers.title, labelled.header or []), strict=False):
+        if column.position in taken or not title.words or not _OTHER_DATES.isdisjoint(title.words):
+            continue
+        is_headed = title.word in (*headers.TIME, "timestep")
+        may_be_headed = title.words[-1] in (*headers.TIME_ENDINGS, *headers.PERHAPS_TIME)
+        if not (((is_headed or may_be_headed) and column.is_time) or (is_headed and column.is_whole)):
+            continue
+        counts = labelled.text(column.position).to_pandas().value_counts()
+        if counts.sum() >= _NEARLY_ALL * len(labelled) and len(counts) > 2 and 2 * counts.max() <= len(labelled):
+            found.append((not is_headed, _BEGINNINGS.isdisjoint(title.words), column.position))
+    return min(found)[-1] if found else None
 
 
 def read_features(table: Table, positions: list[int], categorical: set[int], notes: list[str]) -> dict[int, Attribute]:

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from tercet.errors import InputError
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.names import Names, last_part
+from tercet.graph.rdf import prefixed
+from tercet.io import headers
 from tercet.io.entities.columns import read_texts
 from tercet.io.facts.finding import find_form
 from tercet.io.facts.opening import open_source
@@ -17,15 +19,16 @@ from tercet.io.facts.source import Source
 from tercet.io.facts.values import column_values
 from tercet.io.nodes.options import GraphOptions
 from tercet.io.nodes.pairs import read_pairs
+from tercet.io.nodes.targets import note_lookalikes
 from tercet.io.nodes.task import FeatureNames
-from tercet.io.options import ReadOptions, is_path
+from tercet.io.options import NONE, ReadOptions, is_path
 from tercet.io.sources import is_collection, read_split
 
 _LABEL = "label"  # the attribute that holds the entities' display labels
 
 
 def read_edges(
-    data: Any, ids: pa.Array, options: GraphOptions, like: FeatureNames | None, notes: list[str]
+    data: Any, ids: pa.Array, id_title: str, options: GraphOptions, like: FeatureNames | None, notes: list[str]
 ) -> tuple[Graph, bool]:
     """A graph whose first entities are these nodes, and whether it has relations."""
     if isinstance(data, list | tuple) and len(data) == 1 and is_path(data[0]):
@@ -35,10 +38,16 @@ def read_edges(
         source = open_source(data, reading)
         if not (like.typed if like else _has_relations(source, ids, reading)):
             return read_pairs(source, ids, options, notes), False
-    split = read_split(data, reading)
-    notes += split.graph.reading["notes"]
-    facts = Facts.joined(split.graph.facts, split.valid, split.test)
-    return _nodes_first(split.graph.with_facts(_links(facts, split.graph.undirected)), ids.to_pylist(), notes), True
+    try:
+        split = read_split(data, replace(reading, time=NONE if options.time == NONE else None))
+    except InputError as error:
+        raise InputError(error.cause.replace("--weight ", "--weight-column "), error.path, error.line) from None
+    graph = split.graph
+    notes += graph.reading["notes"]
+    note_lookalikes("relation", tuple(graph.relations), notes)
+    graph = graph.with_facts(_links(Facts.joined(graph.facts, split.valid, split.test), graph.undirected, notes))
+    names = ids.to_pylist()
+    return _nodes_first(graph, names, _find(graph, names, id_title, notes), notes), True
 
 
 def _has_relations(source: Source, ids: pa.Array, reading: ReadOptions) -> bool:
@@ -58,18 +67,20 @@ def _has_relations(source: Source, ids: pa.Array, reading: ReadOptions) -> bool:
     return 2 * pc.sum(pc.is_in(relations.names, ids), min_count=0).as_py() <= relations.count
 
 
-def _links(facts: Facts, undirected: tuple[int, ...]) -> Facts:
+def _links(facts: Facts, undirected: tuple[int, ...], notes: list[str]) -> Facts:
     """Each link once and with a direction, without times, self-loops and weights of 0."""
     facts = replace(facts, times=None)
     mirrored = facts[np.isin(facts.triples[:, 1], undirected)]
     facts = Facts.joined(facts, replace(mirrored, triples=mirrored.triples[:, ::-1])).distinct()
     kept = facts.triples[:, 0] != facts.triples[:, 2]
-    return facts[kept if facts.weights is None else kept & (facts.weights > 0)]
+    kept = kept if facts.weights is None else kept & (facts.weights > 0)
+    if not kept.all():
+        notes.append(f"left out self-loops and edges of weight 0 ({int((~kept).sum()):,})")
+    return facts[kept]
 
 
-def _nodes_first(graph: Graph, ids: list[str], notes: list[str]) -> Graph:
+def _nodes_first(graph: Graph, ids: list[str], found: np.ndarray, notes: list[str]) -> Graph:
     """Renumbered: the table's nodes under their own ids, then the entities that only the edges name."""
-    found = _find(graph, ids)
     if (found < 0).all():
         cause = f"no id of the node table, such as {ids[0]!r}, is among the edges' names, such as {graph.entities[0]!r}"
         raise InputError(cause)
@@ -82,28 +93,36 @@ def _nodes_first(graph: Graph, ids: list[str], notes: list[str]) -> Graph:
     places[found[found >= 0]], places[others] = np.flatnonzero(found >= 0), len(ids) + np.arange(len(others))
     heads, relations, tails = graph.facts.triples.T
     attributes = {name: replace(each, entities=places[each.entities]) for name, each in graph.attributes.items()}
-    if any(labels := [graph.labels.get(name) for name in graph.entities]):
-        attributes.setdefault(_LABEL, read_texts(pa.chunked_array([labels], pa.string()), places))
+    labels = [graph.labels.get(name) for name in graph.entities]
+    if any(labels) and _LABEL not in map(last_part, attributes):
+        attributes[_LABEL] = read_texts(pa.chunked_array([labels], pa.string()), places)
     return Graph(
         entities=ids + [graph.entities[at] for at in others],
         relations=graph.relations,
         facts=replace(graph.facts, triples=np.stack([places[heads], relations, places[tails]], axis=1)),
         attributes=attributes,
+        rdf=graph.rdf and replace(graph.rdf, literals=None),
         reading=graph.reading,
     )
 
 
-def _find(graph: Graph, ids: list[str]) -> np.ndarray:
-    """Each id's entity, or −1. Where names have kinds, bare ids are of the kind that knows most of them."""
+def _find(graph: Graph, ids: list[str], id_title: str, notes: list[str]) -> np.ndarray:
+    """Each id's entity, or −1. Where names have kinds, bare ids are of the kind that heads them, or that knows them."""
     names = Names.within(replace(graph, labels={}), graph.entities, "node")
-    prefixes = ["", *(f"{kind}:" for kind in (graph.kinds.names if graph.kinds else ()))]
-    found = [[-1 if (at := names.find(prefix + id)) is None else at for id in ids] for prefix in prefixes]
-    counts = (np.array(found) >= 0).sum(1)
-    leaders = np.flatnonzero(counts == counts.max())
-    if counts.max() and leaders[0] and len(leaders) > 1:
-        first, second = (prefixes[leader] + ids[0] for leader in leaders[:2])
-        raise InputError(f"the node {ids[0]!r} may be {first} or {second}: write the node table's ids in full")
-    best = np.array(found[leaders[0]])
+
+    def found(prefix: str) -> np.ndarray:
+        return np.array([-1 if (at := names.find(prefix + id)) is None else at for id in ids])
+
+    kinds = graph.kinds.names if graph.kinds and ":" not in ids[0] else []
+    kinds = [kind for kind in kinds if kind.casefold() == headers.title(id_title).thing] or kinds
+    counts = {kind: int((found(f"{kind}:") >= 0).sum()) for kind in kinds}
+    kinds = [kind for kind in kinds if 2 * counts[kind] > max(counts.values())]
+    if len(kinds) > 1:
+        cause = f"the node {ids[0]!r} may be {kinds[0]}:{ids[0]} or {kinds[1]}:{ids[0]}"
+        raise InputError(f"{cause}: write the ids in full, or head their column {kinds[0]}_id or {kinds[1]}_id")
+    if kinds:
+        notes.append(f"the node table's ids were taken for those of the kind {kinds[0]!r}")
+    best = found(f"{kinds[0]}:" if kinds else "")
     entities, repeats = np.unique(best[best >= 0], return_counts=True)
     if (repeats > 1).any():
         raise InputError(f"two ids of the node table both name {graph.entities[entities[repeats.argmax()]]!r}")
@@ -112,11 +131,13 @@ def _find(graph: Graph, ids: list[str]) -> np.ndarray:
 
 def without_ignored(graph: Graph, ignored: tuple[str, ...]) -> tuple[Graph, tuple[str, ...]]:
     """The graph without these relations and attributes, and the names that are of neither."""
-    dropped = {name for name in (*graph.relations, *graph.attributes) if name in ignored or last_part(name) in ignored}
+    names = (*graph.relations, *graph.attributes)
+    spellings = {name: {name, last_part(name), prefixed(name, graph.prefixes)} for name in names}
+    dropped = {name for name in names if not spellings[name].isdisjoint(ignored)}
     relations = [at for at, name in enumerate(graph.relations) if name in dropped]
     graph = replace(
         graph,
         facts=graph.facts[~np.isin(graph.facts.triples[:, 1], relations)],
         attributes={name: each for name, each in graph.attributes.items() if name not in dropped},
     )
-    return graph, tuple(name for name in ignored if name not in {*dropped, *map(last_part, dropped)})
+    return graph, tuple(name for name in ignored if not any(name in each for each in spellings.values()))

@@ -12,18 +12,16 @@ import pyarrow.compute as pc
 from tercet.errors import InputError
 from tercet.io import headers
 from tercet.io.facts.account import account_of_roles
-from tercet.io.facts.values import column_values
-from tercet.io.nodes.columns import read_features, read_known_features
+from tercet.io.nodes.columns import find_time_column, read_features, read_known_features
 from tercet.io.nodes.edges import read_edges, without_ignored
 from tercet.io.nodes.options import GraphOptions
 from tercet.io.nodes.targets import read_labels, read_split
-from tercet.io.nodes.task import UNUSED, FeatureNames, NodeGraph
+from tercet.io.nodes.task import UNUSED, FeatureNames, NodeGraph, has_label
 from tercet.io.options import NONE
 from tercet.io.tables.table import Table, read_table
 from tercet.io.tables.times import read_times
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-_OTHER_DATES = {"birth", "born", "end", "last", "updated", "modified"}  # which do not say when a node appeared
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?")
 
 
@@ -41,21 +39,23 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
         split, roles[split_column] = read_split(table, split_column), "split"
         if options.time != NONE:
             options.refuse("time", because="the node table has a split column")
-    elif like is None and (time_column := _time_column(table, options, {*roles, *ignored})) is not None:
-        times, roles[time_column] = read_times(table, time_column).values, "time"
-        notes.append(f"the nodes are split by {table.title(time_column)!r}, which is no feature; see --time none")
     task, labels = read_labels(table, targets, options, split, notes) if targets else (None, None)
+    if split is None and like is None and labels is not None:
+        labelled = table.only(has_label(labels))
+        if (time_column := find_time_column(labelled, options, {*roles, *ignored})) is not None:
+            times, roles[time_column] = read_times(table, time_column).values, "time"
+            notes.append(f"the nodes are split by {table.title(time_column)!r}, which is no feature; see --time none")
 
     positions = [] if like else [at for at in range(len(table.columns)) if at not in roles and at not in ignored]
     columns = read_features(table, positions, set(map(table.position, options.categorical)), notes)
     roles |= {at: attribute.type for at, attribute in columns.items()}
 
-    graph, typed = read_edges(edges, ids, options, like, notes)
+    graph, typed = read_edges(edges, ids, table.title(id_column), options, like, notes)
     last = len(ids) - 1
     if graph.entities[last].lower().rstrip(":") in _TOTALS and last not in graph.facts.triples[:, ::2]:
         raise table.error(f"{graph.entities[last]!r} has no edges and looks like a row of totals: remove it", last)
     graph, others = without_ignored(graph, options.ignore) if typed else (graph, options.ignore)
-    for name in others:
+    for name in () if like else others:
         table.position(name)  # refuses what is no column either
     attributes = {table.title(at): attribute for at, attribute in columns.items()}
     from_edges = {name: attribute for name, attribute in graph.attributes.items() if name not in attributes}
@@ -76,21 +76,6 @@ def read_tables(nodes: Any, edges: Any, options: GraphOptions, like: FeatureName
         lines=table.lines,
         notes=notes,
     )
-
-
-def _time_column(table: Table, options: GraphOptions, taken: set[int | None]) -> int | None:
-    if options.time is not None:
-        return None if options.time == NONE else table.position(options.time)
-    taken = taken | set(map(table.position, options.categorical))
-    columns, words = column_values(table), (*headers.TIME, "timestep")
-    for at in headers.named(table.header or [], words, taken):
-        if columns[at].count and not columns[at].is_text:
-            return at
-    for at, title in enumerate(map(headers.title, table.header or [])):
-        is_named = title.words and title.words[-1] in (*headers.TIME_ENDINGS, *headers.PERHAPS_TIME)
-        if is_named and at not in taken and _OTHER_DATES.isdisjoint(title.words) and columns[at].is_time:
-            return at
-    return None
 
 
 def _node_table(nodes: Any, options: GraphOptions) -> Table:
@@ -114,11 +99,16 @@ def _is_a_node(header: list[str]) -> bool:
 
 
 def _names_its_ids(frame: pd.DataFrame) -> bool:
-    """Whether a column or a named index holds the ids. A first column of texts does, beside a default index."""
+    """Whether a column or a named index holds the ids. Beside a default index, a first column of texts does, or
+    one with a header such as `customer`.
+    """
     if frame.index.names != [None] or headers.named(list(map(str, frame.columns)), headers.ENTITY_ID):
         return True
     first = frame.iloc[:, 0] if frame.shape[1] else pd.Series([], dtype=float)
-    return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_string_dtype(first) and first.is_unique
+    title = headers.title(str(first.name))
+    names_things = pd.api.types.is_integer_dtype(first) and (title.is_id or title.word in headers.THINGS)
+    holds_ids = names_things or pd.api.types.is_string_dtype(first)
+    return pd.api.types.is_integer_dtype(frame.index) and holds_ids and first.is_unique
 
 
 def _target_column(table: Table, name: str) -> int:

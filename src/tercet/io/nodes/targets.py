@@ -1,6 +1,8 @@
 """The targets and the split of a node table."""
 
+import re
 from dataclasses import replace
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -20,6 +22,7 @@ _SPLIT_WORDS |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 _MOST_CLASSES = 1000
 _NEVER_A_CLASS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "unlabelled", "unlabeled")
 _PERHAPS_A_CLASS = ("unknown", "missing")
+_WHOLE, _LIST = r"-?(0|[1-9]\d*)(\.0+)?", r"^\[.*\]$"
 _NUMBER = r"^[-+]?[.,]?\d[-+.,eE\d]*$"
 
 
@@ -48,62 +51,88 @@ def read_split(table: Table, position: int) -> np.ndarray:
 def read_labels(
     table: Table, positions: list[int], options: GraphOptions, split: np.ndarray | None, notes: list[str]
 ) -> tuple[Task, Labels]:
-    if len(positions) > 1:
-        if options.task == "regression":
-            raise table.error("several targets must each be yes or no: train a run for each quantity")
-        return "multilabel", pd.DataFrame({table.title(at): _yes_or_no(table, at, options, notes) for at in positions})
-    column = table.columns[positions[0]]
-    if hasattr(column.type, "value_type") and pa.types.is_nested(column.type):
-        listed = pc.binary_join(column.cast(pa.list_(pa.string())), LABEL_SEPARATORS[0])
-        return "multilabel", pd.Series(listed.to_pylist(), dtype=object)
-    return _read_target(table, positions[0], options, split, notes)
+    visible = np.ones(len(table), bool) if split is None else split != TEST
+    tables = [_without_unlabelled(table, at, options.unlabelled, visible, notes) for at in positions]
+    lists = _lists(tables[0].columns[positions[0]]) if len(positions) == 1 else None
+    if len(positions) > 1 and options.task not in (None, "multilabel"):
+        raise table.error("several targets must each be yes or no: train a run for each class or quantity")
+    if lists is not None and options.task in (None, "multilabel"):
+        # The closing separator shows that it is the one, whatever else the labels hold.
+        cells = [
+            row if row is None else "".join(f"{label}{LABEL_SEPARATORS[0]}" for label in row or [""]) for row in lists
+        ]
+        return "multilabel", pd.Series(cells, dtype=object)
+    if len(positions) > 1 or (options.task == "multilabel" and not _strays(tables[0], positions[0]).any()):
+        columns = {table.title(at): _yes_or_no(each, at) for each, at in zip(tables, positions, strict=True)}
+        return "multilabel", pd.DataFrame(columns)
+    return _read_target(tables[0], positions[0], options.task, visible, notes)
 
 
-def _yes_or_no(table: Table, position: int, options: GraphOptions, notes: list[str]) -> np.ndarray:
-    table = _without_unlabelled(table, position, options.unlabelled, notes)
-    words = pc.replace_substring_regex(pc.utf8_lower(table.text(position)), r"[.,]0+$", "")
-    yes, no = (pc.is_in(words, _texts(meaning)).to_numpy() for meaning in (TRUE_WORDS, FALSE_WORDS))
-    if (stray := ~(yes | no | table.blank(position))).any():
+def _lists(column: pa.ChunkedArray) -> list[list[Any] | None] | None:
+    """The cells of a column of lists, also as a CSV file spells them: ['a', 'b']."""
+    if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):
+        return column.to_pylist()
+    if not (pa.types.is_string(column.type) and pc.all(pc.match_substring_regex(column, _LIST)).as_py()):
+        return None
+    items = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"\[\]]+)""")
+    return [cell and list(map("".join, items.findall(cell))) for cell in column.to_pylist()]
+
+
+def _says(table: Table, position: int, words: tuple[str, ...]) -> np.ndarray:
+    cells = pc.replace_substring_regex(pc.utf8_lower(table.text(position)), r"[.,]0+$", "")
+    return pc.is_in(cells, _texts(words)).to_numpy()
+
+
+def _strays(table: Table, position: int) -> np.ndarray:
+    return ~(_says(table, position, (*TRUE_WORDS, *FALSE_WORDS)) | table.blank(position))
+
+
+def _yes_or_no(table: Table, position: int) -> np.ndarray:
+    if (stray := _strays(table, position)).any():
         row = int(stray.argmax())
         cause = f"{table.row(row)[position]!r} in column {table.title(position)!r} is neither yes nor no"
         raise table.error(f"{cause}, as several targets must be: train a run for that column alone", row)
-    return np.where(yes | no, yes, np.nan)
+    return np.where(table.blank(position), np.nan, _says(table, position, TRUE_WORDS))
 
 
 def _read_target(
-    table: Table, position: int, options: GraphOptions, split: np.ndarray | None, notes: list[str]
+    table: Table, position: int, task: Task | None, visible: np.ndarray, notes: list[str]
 ) -> tuple[Task, pd.Series]:
-    """Unless the task is stated, the labels outside the test split settle it."""
-    name, task = table.title(position), options.task
-    table = _without_unlabelled(table, position, options.unlabelled, notes)
+    """Unless the task is stated, the `visible` labels settle it."""
+    name = table.title(position)
     if task == "regression":
         return task, pd.Series(read_numbers(table, position))
     if task is None:
         values = numbers_if_any(table, position, advice="mend it, or set the task to classification")
         if values is not None:
-            visible = values if split is None else values[split != TEST]
-            task = "classification" if are_class_codes(visible[~np.isnan(visible)]) else "regression"
+            task = "classification" if are_class_codes(values[visible & ~np.isnan(values)]) else "regression"
             notes.append(task_note(name, task))
         if task == "regression":
             return task, pd.Series(values)
 
     classes = _categorical(table, position)
     note_lookalikes(name, classes.categories, notes)
-    labels, written = pd.Series(classes).astype(object), pd.Series(classes.categories, dtype=object)
-    if written.str.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?").all():  # whole numbers with a gap come out of pandas as 1.0
-        labels = labels.map({text: text.partition(".")[0] for text in written}).astype(object)
+    labels = pd.Series(classes).astype(object)
+    written = pd.Series(labels[visible].dropna().unique(), dtype=object)
+    if written.str.fullmatch(_WHOLE).all():  # whole numbers with a gap come out of pandas as 1.0
+        plain = {text: text.partition(".")[0] if re.fullmatch(_WHOLE, text) else text for text in classes.categories}
+        labels = labels.map(plain).astype(object)
     return task or "classification", labels
 
 
-def _without_unlabelled(table: Table, position: int, stated: tuple[str, ...] | None, notes: list[str]) -> Table:
+def _without_unlabelled(
+    table: Table, position: int, stated: tuple[str, ...] | None, visible: np.ndarray, notes: list[str]
+) -> Table:
     """With blanks for the target's values that stand for no label."""
     column, name = table.columns[position], table.title(position)
-    if stated is None and not pa.types.is_string(column.type):
+    if pa.types.is_nested(column.type) or (stated is None and not pa.types.is_string(column.type)):
         return table
     text = table.text(position)
     levels = pc.unique(text).drop_null()
     words = (
-        _usual_unlabelled(levels, name, notes) if stated is None else levels.filter(pc.is_in(levels, _texts(stated)))
+        _usual_unlabelled(levels, pc.unique(text.filter(visible)), name, notes)
+        if stated is None
+        else levels.filter(pc.is_in(levels, _texts(stated)))
     )
     if not len(words):
         return table
@@ -116,11 +145,11 @@ def _without_unlabelled(table: Table, position: int, stated: tuple[str, ...] | N
     return replace(table, columns=columns)
 
 
-def _usual_unlabelled(levels: pa.Array, name: str, notes: list[str]) -> pa.Array:
+def _usual_unlabelled(levels: pa.Array, visible: pa.Array, name: str, notes: list[str]) -> pa.Array:
     """Among numbers, any word for a gap. Among texts `none` may be a class, and among codes such as EU so may NA."""
     folded = pc.utf8_lower(levels)
     is_gap = pc.is_in(folded, _texts((*GAPS, *_NEVER_A_CLASS, *_PERHAPS_A_CLASS)))
-    others = levels.filter(pc.invert(is_gap))
+    others = levels.filter(pc.and_not(pc.is_in(levels, visible), is_gap))
     if pc.all(pc.match_substring_regex(others, _NUMBER)).as_py():
         return levels.filter(is_gap)
     for level in levels.filter(pc.is_in(folded, _texts(_PERHAPS_A_CLASS))).to_pylist():

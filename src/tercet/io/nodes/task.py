@@ -17,6 +17,7 @@ from tercet.io.nodes.options import Task
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST, UNUSED = 0, 1, 2, -1
+FEWEST_TO_HOLD_OUT = 25  # labelled nodes
 LABEL_SEPARATORS = "|;,"  # between the labels in one cell
 
 type Matrix = np.ndarray | scipy.sparse.csr_array
@@ -44,9 +45,9 @@ class FeatureNames:
 
     @property
     def types(self) -> dict[str, AttributeType]:
-        types: dict[str, AttributeType] = dict.fromkeys(self.numbers or [], "number")
-        types |= dict.fromkeys(self.dates, "date") | dict.fromkeys(self.categories, "category")
-        return types | dict.fromkeys(self.texts, "text")
+        names: dict[AttributeType, list[str]] = {"number": self.numbers or [], "date": self.dates}
+        names |= {"category": self.categories, "text": self.texts}
+        return {name: type for type in names for name in names[type]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,7 @@ class NodeGraph:
     def labelled(self) -> np.ndarray:
         if self.labels is None:
             return np.zeros(len(self.ids), bool)
-        return self.labels.notna().to_numpy().reshape(len(self.ids), -1).any(1)
+        return has_label(self.labels)
 
     @property
     def edges(self) -> Edges:
@@ -126,6 +127,10 @@ class NodeGraph:
             "files": self.graph.reading.get("files", []),
             "notes": list(self.notes),
         }
+
+
+def has_label(labels: Labels) -> np.ndarray:
+    return labels.notna().to_numpy().reshape(len(labels), -1).any(1)
 
 
 def as_categorical(attribute: Attribute, nodes: int) -> pd.Categorical:

@@ -9,8 +9,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from tercet.errors import InputError
 from tercet.graph.arrays import find, pair_keys
 from tercet.graph.graph import Graph
+from tercet.io.nodes.task import NodeGraph
 from tercet.sparse import SparseMatrix
 
 _FEWEST_SHARING, _MOST_SHARED = 5, 2000
@@ -50,6 +52,14 @@ class Relations:
             SparseMatrix(scipy.sparse.csr_array((values, (rows, columns)), shape, np.float32), self.device)
             for values, rows, columns, shape in parts
         ]
+
+
+def require_known_relations(graph: NodeGraph, known: list[str]) -> None:
+    """A new relation beside the known ones is only an edge. In place of one, it is most likely misnamed."""
+    new = [name for name in graph.graph.relations if name not in known]
+    if new and (absent := [name for name in known if name not in graph.graph.relations]):
+        cause = f"the edges have the relation {new[0]!r}, which the run does not know, and lack its {absent[0]!r}"
+        raise InputError(f"{cause}: name relations, and the files that stand for them, as in training")
 
 
 @dataclass(frozen=True, kw_only=True)

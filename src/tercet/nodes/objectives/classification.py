@@ -116,9 +116,9 @@ class Classification:
         """A node of a class that training never saw counts as wrong, and stays out of the loss."""
         tally, seen = self._tally(output, targets, weights), targets >= 0
         logits = torch.from_numpy(output).double()
-        losses = self.losses(logits[seen], torch.from_numpy(targets[seen])).numpy()
+        losses = self.losses(logits[torch.from_numpy(seen)], torch.from_numpy(targets[seen])).numpy()
         if self.outputs == 2:
-            positive = 0 if self.shares[0] < _MINORITY else 1
+            positive = self._positive
             ranked = [(output[:, positive] - output[:, 1 - positive], targets == positive)]
         else:
             ranked = [(scores, targets == place) for place, scores in enumerate(logits.log_softmax(1).T.numpy())]
@@ -131,7 +131,12 @@ class Classification:
 
     def details(self, output: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         tally = self._tally(output, targets, np.ones((1, len(targets))))
-        return {"unseen_class_nodes": int((targets < 0).sum()), "by_class": tally.rows(self.classes)}
+        positive = {"positive_class": self.classes[self._positive]} if self.outputs == 2 else {}
+        return positive | {"unseen_class_nodes": int((targets < 0).sum()), "by_class": tally.rows(self.classes)}
+
+    @property
+    def _positive(self) -> int:
+        return 0 if self.shares[0] < _MINORITY else 1
 
     def _tally(self, output: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Tally:
         places = np.arange(self.outputs)
