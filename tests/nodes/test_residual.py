@@ -31,8 +31,13 @@ def test_structure_matches_networkx(monkeypatch):
     monkeypatch.setattr(structure, "_WEDGES_AT_ONCE", 100)
     monkeypatch.setattr(structure, "_RANK_STEPS", 100)
     graph = nx.barabasi_albert_graph(60, 3, seed=0)
-    degree, *_, rank, triangles, clustering = structure._measures(operators_of(graph), True).T.numpy()
+    degree, *_, least, most, rank, reach, triangles, clustering = structure._measures(
+        operators_of(graph), True
+    ).T.numpy()
     np.testing.assert_allclose(np.expm1(degree), [count for _, count in graph.degree], rtol=1e-5)
+    around = [[graph.degree[other] for other in graph[node]] for node in graph]
+    np.testing.assert_allclose(np.expm1([least, most]).T, [[min(each), max(each)] for each in around], rtol=1e-5)
+    assert round(np.expm1(reach[-1])) == len({far for near in graph[59] for far in graph[near]})
     np.testing.assert_allclose(np.exp(rank) / 60, list(nx.pagerank(graph, tol=1e-10).values()), rtol=1e-4)
     np.testing.assert_allclose(np.expm1(triangles) / 2, list(nx.triangles(graph).values()), rtol=1e-5)
     np.testing.assert_allclose(clustering, list(nx.clustering(graph).values()), rtol=1e-5)

@@ -49,18 +49,28 @@ def _measures(operators: Operators, with_triangles: bool) -> Tensor:
     for _ in range(_RANK_STEPS):  # A D⁻¹ r = D (D⁻¹ A) D⁻¹ r, which needs no transpose
         rank = 1 - _RANK_DAMPING + _RANK_DAMPING * strength * (mean @ (rank / strength.clamp_min(1e-30)))
     spread = (mean @ degree.square() - around.square()).clamp_min(1e-2).sqrt()  # the floor hides rounding
-    columns = [degree, around, spread, mean @ around, rank.log()]
+    degrees = np.log1p(adjacency.sum(1))
+    extremes = [column(_over_neighbours(reduce, degrees, adjacency)) for reduce in (np.minimum, np.maximum)]
+    columns = [degree, around, spread, mean @ around, *extremes, rank.log()]
     if operators.directed:
         columns += [column(np.diff(operators.get(way).host.indptr)).log1p() for way in ("incoming", "outgoing")]
     if with_triangles:
-        closed, neighbours = column(_closed_wedges(adjacency)), column(np.diff(adjacency.indptr))
-        columns += [closed.log1p(), closed / (neighbours * (neighbours - 1)).clamp_min(1)]
+        (closed, reach), neighbours = map(column, _two_steps(adjacency)), column(np.diff(adjacency.indptr))
+        columns += [reach.log1p(), closed.log1p(), closed / (neighbours * (neighbours - 1)).clamp_min(1)]
     return torch.cat(columns, dim=1)
 
 
-def _closed_wedges(adjacency: scipy.sparse.csr_array) -> np.ndarray:
-    """Twice each node's triangles."""
+def _over_neighbours(reduce: np.ufunc, values: np.ndarray, adjacency: scipy.sparse.csr_array) -> np.ndarray:
+    """0 for a node without any."""
+    result, linked = np.zeros_like(values), np.flatnonzero(np.diff(adjacency.indptr))
+    result[linked] = reduce.reduceat(values[adjacency.indices], adjacency.indptr[linked])
+    return result
+
+
+def _two_steps(adjacency: scipy.sparse.csr_array) -> np.ndarray:
+    """(2, nodes): twice each node's triangles, and the number of nodes that two steps lead to."""
     links = (adjacency != 0).astype(np.float32)
     work = (links @ np.diff(links.indptr)).cumsum() // _WEDGES_AT_ONCE
     blocks = np.split(np.arange(len(work)), np.flatnonzero(np.diff(work)) + 1)
-    return np.concatenate([(links[rows] @ links).multiply(links[rows]).sum(1) for rows in blocks])
+    walks = ((links[rows], links[rows] @ links) for rows in blocks)
+    return np.hstack([[two.multiply(one).sum(1), np.diff(two.indptr)] for one, two in walks])
