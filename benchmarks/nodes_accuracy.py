@@ -3,7 +3,7 @@
 python benchmarks/nodes_accuracy.py --data DATA     # DATA holds the three .npz files and the folder chameleon
 """
 
-from collections import Counter
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +15,9 @@ import tercet
 
 
 def train(graph, **options) -> dict:
+    start = time.perf_counter()
     predictor = tercet.nodes.train(graph, **options)
-    return {"metrics": predictor.metrics, "chosen": predictor.chosen}
+    return {"seconds": time.perf_counter() - start, "metrics": predictor.metrics}
 
 
 def main(data: Path | None = None, seeds: int = 10, regression_seeds: int = 3, minutes: float | None = None) -> None:
@@ -26,16 +27,11 @@ def main(data: Path | None = None, seeds: int = 10, regression_seeds: int = 3, m
         questions = ({"seed": seed, **options} for seed in range(count))
         return [journal.result({"graph": name, **each}, partial(train, graph, **each)) for each in questions]
 
-    print_row("graph", "validation", "test", "leading network: self-training, K-FAC, ensemble", "commonest depth")
+    print_row("graph", "validation", "test", "seconds")
     for name in CITATION_GRAPHS:
         results = runs(name, read_citation_graph(data, name), seeds)
         accuracies = [spread(100 * run["metrics"][split]["accuracy"] for run in results) for split in ("valid", "test")]
-        chosen = [run["chosen"] for run in results]
-        uses = [
-            (each["self_training"] > 0, each["damping"] is not None, each["averaging"] != "last") for each in chosen
-        ]
-        depth = Counter(each["depth"] for each in chosen).most_common(1)[0][0]
-        print_row(name, *accuracies, ", ".join(str(sum(column)) for column in zip(*uses, strict=True)), depth)
+        print_row(name, *accuracies, spread(run["seconds"] for run in results))
 
     if data is not None and regression_seeds:
         graph = tercet.nodes.read_graph(data / "chameleon")
