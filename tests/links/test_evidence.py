@@ -212,6 +212,22 @@ def test_a_poor_rating_is_neither_a_link_nor_recommended(ratings, tmp_path):
     assert f"movie:{disliked.movieId.iloc[0]}" not in set(model.update(disliked).predict("user:0", top=60)["tail"])
 
 
+def test_the_training_rows_decide_which_relations_have_weights(tmp_path):
+    def rows(*facts):
+        return pd.DataFrame(facts, columns=["head", "relation", "tail", "rating"])
+
+    rated = [(f"u{n}", relation, f"f{n % 3}", 1 + n % 5) for n in range(10) for relation in ("saw", "bought")]
+    later = rows(("u1", "saw", "f0", 1), ("u2", "bought", "f0", 5), ("u3", "knows", "u1", 1))
+    rows(*rated, ("u1", "knows", "u2", 1)).to_csv(tmp_path / "train.csv", index=False)
+    updated = tercet.train(tmp_path / "train.csv", holdout=0, paths=False, **QUICK).update(later).run.graph
+    later.to_csv(tmp_path / "valid.csv", index=False)
+    split = tercet.train(tmp_path, paths=False, **QUICK).run.split
+    links = {("u2", "bought", "f0"), ("u3", "knows", "u1")}
+    assert set(split.graph.named(split.valid.triples)) == links
+    assert set(updated.named(updated.triples)) - set(split.graph.named(split.graph.triples)) == links
+    assert ("u1", "saw", "f0") in updated.named(updated.light.triples)
+
+
 def test_weights_count_where_validation_supports_them():
     rng = np.random.default_rng(0)
     users, items = np.nonzero(

@@ -13,6 +13,7 @@ from tercet.links import ranking
 from tercet.links.embedding.validation import Validator
 from tercet.links.models import with_weights
 from tercet.links.scoring.evaluation import evaluate
+from tercet.links.scoring.metrics import Ranks, summarise
 from tercet.links.scoring.scorer import Scorer
 
 
@@ -80,6 +81,15 @@ def test_evaluate_ranks_the_scores_that_users_get(measured):
 
     true = {triple for part in PARTS for triple in named(split, part)}
     assert_metrics(measured.evaluate(), brute_force(score_row, named(split, "test"), true))
+
+
+def test_an_answer_that_is_ruled_out_is_a_miss_however_few_its_rivals():
+    scores = torch.tensor([[-torch.inf] * 3, [-torch.inf, 1, -torch.inf], [0, 1, -torch.inf]])
+    ranks = ranking.FilteredRanks(np.zeros(3, int), (np.arange(3), np.zeros(3, int))).ranks(scores)
+    assert ranks.tolist() == [np.inf, np.inf, 2]
+    one_question = Ranks(ranks, np.zeros(3, int), np.arange(3), np.full(3, 2), np.ones(3, bool), np.zeros(3, int))
+    expected = {"mrr": 1 / 6, "hits@10": 1 / 3, "recall@10": 1 / 3, "auc": 1 / 6, "average_precision": 1 / 6}
+    assert {name: summarise(one_question)[name] for name in expected} == pytest.approx(expected)
 
 
 def test_a_nan_score_is_an_error():

@@ -8,6 +8,7 @@ import numpy as np
 from tercet.errors import InputError
 from tercet.graph.arrays import is_among, run_starts, spread
 from tercet.graph.graph import Graph
+from tercet.graph.recent import Recent
 
 Ids = Any  # an id, or an array or tensor of them
 
@@ -70,7 +71,7 @@ class FactIndex:
         codes.sort()
         self._codes = codes[run_starts(codes)]
         self.tails = (self._codes & ((1 << self._tail_bits) - 1)).astype(np.int32)
-        self._recent_roles: dict[int, np.ndarray] = {}
+        self._recent_roles = Recent[np.ndarray](_REMEMBERED_COUNTS // max(entities, 1))
 
     @staticmethod
     def of(graph: Graph, triples: np.ndarray | None = None) -> FactIndex:
@@ -116,13 +117,11 @@ class FactIndex:
 
     def role_counts(self, relation: int) -> np.ndarray:
         """(entities,), not to be changed: how often each entity is the tail of a directed relation."""
-        # Blocks of questions come in order of relation, so the latest few counts are asked for again and again.
-        if (counts := self._recent_roles.get(relation)) is None:
-            starts, tails = self._tails_by_relation
-            counts = np.bincount(tails[starts[relation] : starts[relation + 1]], minlength=self.entities)
-            full = len(self._recent_roles) >= max(4, _REMEMBERED_COUNTS // self.entities)
-            self._recent_roles = ({} if full else self._recent_roles) | {relation: counts}
-        return counts
+        return self._recent_roles.get(relation, self._count_role)
+
+    def _count_role(self, relation: int) -> np.ndarray:
+        starts, tails = self._tails_by_relation
+        return np.bincount(tails[starts[relation] : starts[relation + 1]], minlength=self.entities)
 
     @cached_property
     def _tails_by_relation(self) -> tuple[np.ndarray, np.ndarray]:

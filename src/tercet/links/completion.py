@@ -28,8 +28,7 @@ class Limits:
     include_known: bool
     seen_in_role: bool
     allowed: dict[int, np.ndarray]  # for the parts that are limited, a mask over their ids
-    repeats: bool = True  # whether a known fact that recurs is an answer
-    implied: bool = False  # whether what follows from the ontology is one, even where known facts are not
+    as_hop: bool = False  # a query lists the stated facts itself, so just those are left out, recurring or not
 
 
 class Completions(NamedTuple):
@@ -88,11 +87,11 @@ def _entity_scores(
     given = questions[:, TAIL if part == HEAD else HEAD]
     relations = scorer.asked_as(directed_id(questions[:, RELATION], backwards=part == HEAD))
     for rows, scores, _ in scorer.blocks(given, relations):
-        if not limits.include_known:
-            known = scorer.knowledge.settled if limits.repeats else scorer.known.answers
-            hide(scores, *known(given[rows], relations[rows]))
-            if not limits.implied:
-                hide_implied(scorer.knowledge, scores, given[rows], relations[rows])
+        if limits.as_hop:
+            hide(scores, *scorer.known.answers(given[rows], relations[rows]))
+        elif not limits.include_known:
+            hide(scores, *scorer.knowledge.settled(given[rows], relations[rows]))
+            hide_implied(scorer.knowledge, scores, given[rows], relations[rows])
         hide_blank_nodes(scorer.knowledge, scores, given[rows], relations[rows])
         if limits.seen_in_role:
             for relation, run in relation_runs(relations[rows]):

@@ -95,7 +95,7 @@ class FilteredRanks:
             return scores[self._rows].sub_(own)
 
     def ranks(self, scores: Tensor) -> np.ndarray:
-        """Each tail's rank, with ties at their mean rank."""
+        """Each tail's rank, with ties at their mean rank. One that is ruled out is a miss, of infinite rank."""
         width = scores.shape[1]
         size = max(1, (_CHUNK_CELLS if scores.is_cpu else _MAX_CELLS) // max(1, width))
         dtype = torch.float64 if width >= 1 << 24 else None
@@ -103,7 +103,8 @@ class FilteredRanks:
             pairs = zip(self._rows.to(scores.device).split(size), own.split(size), strict=True)
             signs = [scores.index_select(0, rows).sub_(level).sign_().sum(1, dtype=dtype) for rows, level in pairs]
         # Each entity adds (1 + sign) / 2: one if it is ahead, a half if level, and nothing if behind.
-        return (1 + self._shards.sum_(torch.cat(signs).double() + width) / 2).cpu().numpy()
+        ranks = 1 + self._shards.sum_(torch.cat(signs).double() + width) / 2
+        return ranks.masked_fill_(own[:, 0] == torch.finfo(own.dtype).min, torch.inf).cpu().numpy()
 
     @contextmanager
     def _rivals_only(self, scores: Tensor) -> Iterator[Tensor]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tercet.errors import InputError
 from tercet.graph.forecasts import forecast_of, read_step, step_numbers, step_text, usual_step
-from tercet.graph.graph import Graph
+from tercet.graph.graph import Facts, Graph
 from tercet.graph.holdouts import HoldoutRule, hold_out
-from tercet.graph.split import PARTS, Split
+from tercet.graph.split import Split
 from tercet.links.options import TrainOptions
 
 _RATING = re.compile("rating|stars", re.IGNORECASE)
@@ -53,22 +53,25 @@ def without_light_rows(split: Split, options: TrainOptions) -> Split:
     least = _middle_rating(graph) if options.min_weight is None else options.min_weight
     if not least:
         return split
-    is_light = is_lighter(graph.facts.triples, graph.facts.weights, least)
+    is_light = is_lighter(graph.facts, least, graph.facts)
     if is_light.all():
         raise InputError(f"min_weight is {least:g}, and the heaviest row weighs {graph.facts.weights.max():g}")
     graph = replace(graph, facts=graph.facts[~is_light], light=graph.facts[is_light], min_weight=least)
-    held = {part: split.part(part) for part in PARTS[1:]}
-    held = {
-        part: rows if rows.weights is None else rows[~is_lighter(rows.triples, rows.weights, least)]
-        for part, rows in held.items()
-    }
-    return replace(split, graph=graph, valid=held["valid"], test=held["test"])
+    valid, test = (rows[~is_lighter(rows, least, split.graph.facts)] for rows in (split.valid, split.test))
+    return replace(split, graph=graph, valid=valid, test=test)
 
 
-def is_lighter(triples: np.ndarray, weights: np.ndarray, least: float) -> np.ndarray:
-    """A relation whose rows all weigh 1 had no weights of its own, and is kept whole beside one that has."""
-    weighted = np.unique(triples[weights != 1, 1])
-    return (weights < np.float32(least)) & (np.isin(triples[:, 1], weighted) | (len(weighted) == 0))
+def is_lighter(rows: Facts, least: float, training: Facts) -> np.ndarray:
+    """A relation whose `training` rows all weigh 1 had no weights of its own, and is kept whole beside one that has.
+
+    A relation that has no training rows goes by these.
+    """
+    if rows.weights is None:
+        return np.zeros(len(rows), bool)
+    relations = rows.triples[:, 1]
+    deciding = Facts.joined(training, rows[~np.isin(relations, training.triples[:, 1])])
+    weighted = np.unique(deciding.triples[deciding.weights != 1, 1])
+    return (rows.weights < np.float32(least)) & (np.isin(relations, weighted) | (len(weighted) == 0))
 
 
 def _middle_rating(graph: Graph) -> float | None:

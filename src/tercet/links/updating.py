@@ -26,7 +26,7 @@ def update_run(run: Run, additions: Graph, job: Job) -> Run:
     """
     graph, added = extended(run.split.graph, additions)
     if graph.min_weight is not None and added.weights is not None:
-        is_light = is_lighter(added.triples, added.weights, graph.min_weight)
+        is_light = is_lighter(added, graph.min_weight, Facts.joined(run.graph.facts, graph.light))
         graph, added = replace(graph, light=Facts.joined(graph.light, added[is_light])), added[~is_light]
     only_history = graph.forecast is not None and run.blend is not None
     if graph.forecast is not None and not only_history and added.times is not None:

@@ -14,6 +14,7 @@ from tercet.graph.consequences import Consequences
 from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, base_relation, both_directions, directed_id, reverse
 from tercet.graph.ontology import Ontology
+from tercet.graph.recent import Recent
 from tercet.graph.roles import Roles
 from tercet.links.ranking import keep_to_kinds, relation_runs
 from tercet.sparse import SparseMatrix
@@ -25,7 +26,7 @@ class Knowledge:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._derived: dict[Any, Any] = {}
-        self._recent_relations: dict[int, SparseMatrix] = {}
+        self._recent_relations = Recent[SparseMatrix](_REMEMBERED_ROWS // len(graph.entities))
 
     @cached_property
     def known(self) -> FactIndex:
@@ -152,20 +153,18 @@ class Knowledge:
 
     def carried(self, masses: Tensor, relations: np.ndarray) -> Tensor:
         """(entities, questions): each column's mass, moved from heads to tails along its question's relation."""
-        parts = [self._facts_of(reverse(relation)) @ masses[:, run] for relation, run in relation_runs(relations)]
+        parts = [self.facts_of(reverse(relation)) @ masses[:, run] for relation, run in relation_runs(relations)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
-    def _facts_of(self, relation: int) -> SparseMatrix:
-        if (matrix := self._recent_relations.get(relation)) is None:
-            entities = self.known.entities
-            tails = self.known.answers(np.arange(entities), np.array(relation))[1]
-            starts = np.append(0, np.cumsum(self.known.role_counts(reverse(relation))))
-            matrix = SparseMatrix(
-                scipy.sparse.csr_array((np.ones(len(tails), np.float32), tails, starts), (entities,) * 2)
-            )
-            full = len(self._recent_relations) * entities > _REMEMBERED_ROWS
-            self._recent_relations = ({} if full else self._recent_relations) | {relation: matrix}
-        return matrix
+    def facts_of(self, relation: int) -> SparseMatrix:
+        """(heads, tails) of a directed relation."""
+        return self._recent_relations.get(relation, self._matrix_of)
+
+    def _matrix_of(self, relation: int) -> SparseMatrix:
+        entities = self.known.entities
+        tails = self.known.answers(np.arange(entities), np.array(relation))[1]
+        starts = np.append(0, np.cumsum(self.known.role_counts(reverse(relation))))
+        return SparseMatrix(scipy.sparse.csr_array((np.ones(len(tails), np.float32), tails, starts), (entities,) * 2))
 
 
 def hide(scores: Tensor, rows: np.ndarray, entities: np.ndarray, columns: np.ndarray | None = None) -> None:

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from tercet.graph.forecasts import step_numbers
 from tercet.graph.index import reverse
+from tercet.graph.recent import Recent
 from tercet.links.evidence.knowledge import Knowledge
 
 DECAYS = {"fast": 2.0, "slow": 0.8, "ever": 0.0}
@@ -33,7 +34,7 @@ class Timeline:
         self.last_ages = np.full(len(self._known), np.inf)
         np.minimum.at(self.last_ages, self.positions, ages)
         self.heads, self.relations = self._known.keys_at(slice(None))
-        self._recent_roles: dict[int, np.ndarray] = {}
+        self._recent_roles = Recent[np.ndarray](_REMEMBERED_COUNTS // self._known.entities)
 
     @cached_property
     def steps(self) -> np.ndarray:
@@ -50,16 +51,13 @@ class Timeline:
 
     def role_activity(self, relation: int) -> np.ndarray:
         """(decays, entities): the counts of each as the tail of a directed relation."""
-        if (counts := self._recent_roles.get(relation)) is None:
-            order, starts = self._by_relation
-            chosen = order[starts[reverse(relation)] : starts[reverse(relation) + 1]]
-            counts = np.array(
-                [np.bincount(self.heads[chosen], each[chosen], self._known.entities) for each in self.counts],
-                np.float32,
-            )
-            full = len(self._recent_roles) * self._known.entities > _REMEMBERED_COUNTS
-            self._recent_roles = ({} if full else self._recent_roles) | {relation: counts}
-        return counts
+        return self._recent_roles.get(relation, self._count_role)
+
+    def _count_role(self, relation: int) -> np.ndarray:
+        order, starts = self._by_relation
+        chosen = order[starts[reverse(relation)] : starts[reverse(relation) + 1]]
+        counts = [np.bincount(self.heads[chosen], each[chosen], self._known.entities) for each in self.counts]
+        return np.array(counts, np.float32)
 
     def log_rates(self, heads: np.ndarray, relations: np.ndarray) -> dict[str, np.ndarray]:
         """By the names in `RATES`: the distinct facts a step, lately, of each question and of its head."""

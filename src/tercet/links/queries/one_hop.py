@@ -26,7 +26,7 @@ def likeliest(scorer: Scorer, calibration: Calibration | None, trees: Sequence[A
     questions = np.stack([anchors, base_relation(relations), np.full_like(anchors, BLANK)], axis=1)
     backwards = is_backwards(relations).astype(bool)
     questions[backwards] = questions[backwards, ::-1]
-    best = complete(scorer, calibration, questions, Limits(count, False, False, {}, repeats=False, implied=True))
+    best = complete(scorer, calibration, questions, Limits(count, False, False, {}, as_hop=True))
     answers = np.where(backwards[best.questions], best.triples[:, HEAD], best.triples[:, TAIL])
     values = np.zeros((len(trees), scorer.known.entities))
     values[best.questions, answers] = np.nan_to_num(best.probabilities).clip(max=MOST_PREDICTED)

@@ -73,7 +73,7 @@ def by_question(ranks: Ranks) -> dict[str, np.ndarray]:
     return {
         **{f"recall@{cutoff}": total(places <= cutoff) / counts for cutoff in _CUTOFFS},
         **{f"ndcg@{cutoff}": gain(places, cutoff) / gain(ideal, cutoff) for cutoff in _CUTOFFS},
-        "auc": total(1 - (ranks.ranks - 1) / ranks.rivals.clip(min=1)).clip(min=0) / counts,
+        "auc": total((1 - (ranks.ranks - 1) / ranks.rivals.clip(min=1)).clip(min=0)) / counts,
         "average_precision": total(ideal / places) / counts,
     }
 
