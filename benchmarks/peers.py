@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import scipy.sparse
+import scipy.sparse.linalg
 
 
 def heuristics(adjacency):
@@ -14,12 +15,18 @@ def heuristics(adjacency):
     scaled = scipy.sparse.csr_array(adjacency / np.sqrt(np.outer(degrees, degrees)))
     gram = links @ adjacency
 
+    def inverted(matrix):
+        if np.count_nonzero(matrix) > matrix.size / 100:
+            return np.linalg.inv(matrix)
+        factors = scipy.sparse.linalg.splu(scipy.sparse.csc_array(matrix, dtype=float), permc_spec="MMD_AT_PLUS_A")
+        return factors.solve(identity.astype(float))
+
     def ease(penalty):
-        inverse = np.linalg.inv(gram + penalty * identity)
+        inverse = inverted(gram + penalty * identity)
         return links @ (identity - inverse / inverse.diagonal())
 
     def pagerank(damping):
-        return np.linalg.inv(identity - damping * adjacency / degrees[:, None])
+        return inverted(identity - damping * adjacency / degrees[:, None])
 
     return {
         "resource allocation": [links @ (adjacency / degrees[:, None])],

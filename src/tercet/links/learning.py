@@ -11,7 +11,7 @@ from tercet.graph.holdouts import pooled
 from tercet.graph.split import Split, TrainingSplit
 from tercet.links.accounts import account_of_evidence, describe_evidence
 from tercet.links.embedding.continuing import learn_holdouts
-from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.recipes import choose_settings, epoch_work
 from tercet.links.embedding.search import search
 from tercet.links.embedding.trained import Embedding, Job
 from tercet.links.embedding.validation import Validator
@@ -129,12 +129,12 @@ def _blended_exercises(job: Job, split: TrainingSplit, embedding: Embedding, opt
     if not options.paths or options.recipe == "paper":
         return _Exercises(validation_exercises(scorer, split), None, {})
     scorer.sources = [source for kind in SOURCES.values() if (source := kind.fit(scorer.knowledge, options))]
-    quiet = Job(job.device, Progress(False))
+    quiet, settings = Job(job.device, Progress(False)), embedding.members[0].repeated()
 
     def train_fold(number: int, graph: Graph) -> Model:
-        return quiet.train(f"fold_{number}", TrainingSplit(graph), embedding.members[0].repeated()).model
+        return quiet.train(f"fold_{number}", TrainingSplit(graph), settings).model
 
-    exercises = with_folds(scorer, split, options.seed, train_fold)
+    exercises = with_folds(scorer, split, options, train_fold, settings.epochs * epoch_work(settings, split.graph))
     newcomers = newcomer_exercise(scorer, split, options.seed)
     further = [] if newcomers is None else [newcomers]
     blend, sources, gains = fit_blend([exercise.with_mirrors_lent() for exercise in exercises] + further, options)

@@ -6,11 +6,14 @@ from dataclasses import dataclass, fields, replace
 from tercet.errors import InputError
 from tercet.graph.graph import Graph
 from tercet.graph.split import TrainingSplit
+from tercet.links.evidence.source import fits_dense
 from tercet.links.options import ModelName, Optimizer, Schedule, Strategy, TrainOptions
 
 _PAPER_EPOCHS, _PAPER_AVERAGED_SHARE = 250, 0.2
 _FACTS_SEEN = 4_000_000  # the default's budget: epochs × facts
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
+# With one relation, neighbourhoods say most of what an embedding can, and the time is better spent on the blend.
+_PLAIN_DIM, _PLAIN_FACTS_SEEN, _PLAIN_EPOCHS = 64, 50_000, 12
 _LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 # These give a graph of thousands of facts all of its trials, and one of 300,000 about ten processor minutes.
@@ -89,11 +92,14 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
     softmax = strategy in ("1vsall", "sampled")
     best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    dim = 128 if sparse or entities > 100_000 else 256
+    if len(graph.relations) == 1 and options.paths and not best and fits_dense(graph):
+        dim, budget = _PLAIN_DIM, min(budget, max(round(_PLAIN_FACTS_SEEN / facts), _PLAIN_EPOCHS))
     epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
     late_start = options.ensemble in ("uniform", "exponential")
     return replace(
         _paper(options),
-        dim=_narrowed(options.model, (128 if sparse or entities > 100_000 else 256) * (2 if best else 1)),
+        dim=_narrowed(options.model, dim * (2 if best else 1)),
         epochs=epochs,
         stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,

@@ -7,6 +7,8 @@ from tercet.links.evidence.constants import ConstantEvidence
 from tercet.links.evidence.counts import CountEvidence
 from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.history import HistoryEvidence
+from tercet.links.evidence.nearness import NearnessEvidence
+from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.sentences import SentenceEvidence
 from tercet.links.evidence.source import Source
@@ -22,6 +24,8 @@ _KINDS = (
     ConstantEvidence,
     LikenessEvidence,
     WalkEvidence,
+    NearnessEvidence,
+    ProfileEvidence,
     WeightEvidence,
     AttributeEvidence,
     TextEvidence,

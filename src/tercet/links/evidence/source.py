@@ -42,7 +42,7 @@ class Findings:
     """What a source found for one block of questions. None of it depends on a held-out answer."""
 
     cells: np.ndarray
-    """Sorted and distinct: the candidates that it proposes. Other cells' linear features must be `background`."""
+    """Sorted and distinct: its candidates. Other cells' linear features must be `background` or `linear_rows`."""
     chances: np.ndarray | None = None
     """A rough chance for each of them, if the source vouches for them. The blend's network scores just those."""
     chances_are_rates: ClassVar[bool] = False
@@ -54,6 +54,10 @@ class Findings:
 
     def background(self, relation: int, entities: np.ndarray | slice) -> Features:
         """The linear features of entities that no source proposes. One that is left out is 0."""
+        return {}
+
+    def linear_rows(self) -> dict[str, Tensor]:
+        """Those of a dense source that depend on the head too, as (questions, entities)."""
         return {}
 
 

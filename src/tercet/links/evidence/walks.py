@@ -16,6 +16,10 @@ _FLOOR, _PROPOSED = 1e-5, 40
 _OTHERS = ("alike", "alike_back", "near_answers", "like_answers", "near_favourites")
 
 
+def is_sparse(graph: Graph) -> bool:
+    return len(graph.facts) < _SPARSE_BELOW * len(graph.entities)
+
+
 class WalkEvidence(Source):
     """Besides the mass after each number of steps:
 
@@ -35,7 +39,7 @@ class WalkEvidence(Source):
         graph = knowledge.graph
         if not fits_dense(graph):
             return None
-        return cls(_SPARSE_STEPS if len(graph.facts) < _SPARSE_BELOW * len(graph.entities) else _STEPS)
+        return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"steps": np.array([self._steps])}

@@ -91,8 +91,9 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
 def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:
     """The larger the graph is for the effort, the more an answer's time grows, and the more a source must add."""
     costliness = min(size / _COSTLY_SIZE, 1) ** 2
-    least = source.price * (_SMALL_PRICE + (1 - _SMALL_PRICE) * costliness)
-    return gain + (1 - costliness) * error > least if source.presumed else gain > max(least, error)
+    if source.presumed:
+        return gain + (1 - costliness) * error > source.price * costliness
+    return gain > max(source.price * (_SMALL_PRICE + (1 - _SMALL_PRICE) * costliness), error)
 
 
 def _steps(facts: int) -> int:

@@ -9,16 +9,21 @@ import numpy as np
 from tercet.graph.arrays import occur_in
 from tercet.graph.forecasts import step_by_step
 from tercet.graph.graph import Facts, Graph
-from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, with_mirrors_lent
+from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, pooled, with_mirrors_lent
 from tercet.graph.mirrors import find_mirrors
 from tercet.graph.split import Holdout, Split, TrainingSplit
+from tercet.links.evidence.source import fits_dense
 from tercet.links.models import Model
+from tercet.links.options import TrainOptions
 from tercet.links.scoring.scorer import Scorer
 
 FEWEST_FACTS = 100
-"""With fewer validation facts than this, a small graph also exercises on folds of its training facts."""
-_SMALL_GRAPH = 10_000  # facts: up to here, a fold's training takes a second or two
-_FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 4, 400
+"""That a blend can be fitted on."""
+_ENOUGH_FACTS = 3000  # with fewer validation facts than this, folds give the blend more
+_FOLD_WORK = 1.1e11  # multiply-adds that training their embeddings may take: some 15 seconds
+_SMALL_GRAPH = 10_000  # facts: up to here, the folds that a blend cannot do without take a second or two each
+_FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 7, 400
+_MOST_WEIGHT = 8
 _OFTEN_MIRRORED = 0.5
 _LATEST_SHARE = 0.4  # of a dated graph's training facts: its one fold
 _FEWEST_STEPS, _MOST_STEPS, _INDEXED_FACTS = 2, 30, 3_000_000  # each step indexes the graph anew
@@ -79,29 +84,53 @@ def validation_exercises(scorer: Scorer, split: TrainingSplit) -> list[Exercise]
     return exercises or [validation_exercise(scorer, TrainingSplit(graph))]
 
 
-def with_folds(scorer: Scorer, split: TrainingSplit, seed: int, train: Callable[[int, Graph], Model]) -> list[Exercise]:
-    """The validation exercises, and folds where they are too small. `train` makes a model of a fold's other facts."""
-    exercises, graph = validation_exercises(scorer, split), split.graph
-    if sum(len(each.triples) for each in exercises) >= FEWEST_FACTS or len(graph.facts) > _SMALL_GRAPH:
-        return exercises
-    if graph.forecast is not None:
-        rule = HoldoutRule(share=_LATEST_SHARE, limit=_FOLD_FACTS, seed=seed, step=graph.forecast.step)
-        fold = hold_out(Split(graph, test=graph.facts), rule).for_training()  # with test facts, it draws just one part
-        if len(fold.valid) < FEWEST_FACTS / 2:
-            return exercises
-        return exercises + validation_exercises(replace(scorer, model=train(1, fold.graph)), fold)
-    (validation,) = exercises
-    count = min(_MOST_FOLDS, math.ceil(_FOLD_FACTS / (_FOLD_SHARE * len(graph.facts))))
-    masks, shares = draw_folds(graph, _FOLD_SHARE, count, seed)
-    if (total := sum(int(mask.sum()) for mask in masks)) + len(validation.triples) < FEWEST_FACTS:
-        return [validation]
+def with_folds(
+    scorer: Scorer, split: TrainingSplit, options: TrainOptions, train: Callable[[int, Graph], Model], work: float
+) -> list[Exercise]:
+    """The validation exercises, and folds where they are too small.
 
-    folds, trained_share = [], 1 - validation.draw.valid_share - validation.draw.test_share
+    `train` makes a model of a fold's other facts, in so much `work`.
+    """
+    exercises, graph = validation_exercises(scorer, split), split.graph
+    held_out = sum(len(each.triples) for each in exercises)
+    if graph.forecast is None:
+        count = _fold_count(graph, held_out, int(options.evidence_effort * _FOLD_WORK / work))
+        return _with_random_folds(exercises[0], split.valid, count, options.seed, train) if count else exercises
+    if held_out >= FEWEST_FACTS or len(graph.facts) > _SMALL_GRAPH:
+        return exercises
+    rule = HoldoutRule(share=_LATEST_SHARE, limit=_FOLD_FACTS, seed=options.seed, step=graph.forecast.step)
+    fold = hold_out(Split(graph, test=graph.facts), rule).for_training()  # with test facts, it draws just one part
+    if len(fold.valid) < FEWEST_FACTS / 2:
+        return exercises
+    return exercises + validation_exercises(replace(scorer, model=train(1, fold.graph)), fold)
+
+
+def _fold_count(graph: Graph, held_out: int, affordable: int) -> int:
+    def folds_for(facts: int) -> int:
+        return max(0, math.ceil(facts / (_FOLD_SHARE * len(graph.facts))))
+
+    count = min(folds_for(_ENOUGH_FACTS - held_out), affordable) if held_out else 0
+    if held_out < FEWEST_FACTS and (len(graph.facts) <= _SMALL_GRAPH or (held_out and fits_dense(graph))):
+        count = max(count, folds_for(_FOLD_FACTS))
+    return min(count, _MOST_FOLDS)
+
+
+def _with_random_folds(
+    validation: Exercise, valid: Facts, count: int, seed: int, train: Callable[[int, Graph], Model]
+) -> list[Exercise]:
+    """They are drawn from the validation facts too, so that their graphs are about as dense as the training graph."""
+    scorer, held_out, test_share = validation.scorer, len(validation.triples), validation.draw.test_share
+    graph = pooled(Split(scorer.graph, valid), ["valid"])
+    masks, shares = draw_folds(graph, min(_FOLD_SHARE, _ENOUGH_FACTS / len(graph.facts)), count, seed)
+    if (total := sum(int(mask.sum()) for mask in masks)) + held_out < FEWEST_FACTS:
+        return [validation]
+    folds = []
     for number, (mask, share) in enumerate(zip(masks, shares, strict=True), 1):
         others, held = graph.with_facts(graph.facts[~mask]), Facts(graph.facts.triples[mask]).distinct()
-        draw = Holdout("seed", ("valid",), share * trained_share, validation.draw.test_share)
-        true = np.concatenate([graph.stated_by(held), validation.true])
-        folds.append(Exercise(replace(scorer, graph=others, model=train(number, others)), held.triples, true, draw))
-    # Validation facts show what the user will ask, so the few of them count as much as all of the folds.
-    weight = max(1, round(total / max(1, len(validation.triples))))
-    return [replace(validation, weight=weight), *folds]
+        draw = Holdout("seed", ("valid",), share * (1 - test_share), test_share)
+        without = replace(scorer, graph=others, model=train(number, others))
+        folds.append(Exercise(without, held.triples, graph.stated_by(held), draw))
+    if validation.draw.by == "user" or validation.draw.relations is not None:
+        # Such validation facts show what the user will ask, so they count about as much as all of the folds.
+        validation = replace(validation, weight=min(max(1, round(total / max(1, held_out))), _MOST_WEIGHT))
+    return [validation, *folds]

@@ -221,6 +221,7 @@ def _blended(blend: Blend, inputs: Inputs, cells: Cells, relations: np.ndarray) 
 def _background(blend: Blend, evidence: Evidence) -> Tensor:
     embedding, columns = evidence.inquiry.embedding_scores, evidence.inquiry.rows.columns
     scores = torch.empty_like(embedding)
+    by_head = {name: table for found in evidence.findings for name, table in found.linear_rows().items()}
     for relation, rows in relation_runs(evidence.inquiry.questions.relations):
         weights = dict(zip(blend.linear_features, blend.weights(relation).numpy(), strict=True))
         prior = np.zeros(embedding.shape[1], np.float32)
@@ -228,4 +229,6 @@ def _background(blend: Blend, evidence: Evidence) -> Tensor:
             for name, values in found.background(relation, slice(None) if columns is None else columns).items():
                 prior += weights[name] * values
         torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights[SCORE]), out=scores[rows])
+        for name, table in by_head.items():
+            scores[rows].add_(table[rows], alpha=float(weights[name]))
     return scores
