@@ -12,6 +12,7 @@ from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.sentences import SentenceEvidence
 from tercet.links.evidence.source import Source
+from tercet.links.evidence.tastes import TasteEvidence
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
 from tercet.links.evidence.weights import WeightEvidence
@@ -24,6 +25,7 @@ _KINDS = (
     ConstantEvidence,
     LikenessEvidence,
     WalkEvidence,
+    TasteEvidence,
     NearnessEvidence,
     ProfileEvidence,
     WeightEvidence,

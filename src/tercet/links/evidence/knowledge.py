@@ -27,6 +27,7 @@ class Knowledge:
         self.graph = graph
         self._derived: dict[Any, Any] = {}
         self._recent_relations = Recent[SparseMatrix](_REMEMBERED_ROWS // len(graph.entities))
+        self._recent_links = Recent[SparseMatrix](2)
 
     @cached_property
     def known(self) -> FactIndex:
@@ -39,6 +40,11 @@ class Knowledge:
     @cached_property
     def consequences(self) -> Consequences | None:
         return Consequences(self.graph, self.known) if Ontology.is_stated_in(self.graph) else None
+
+    @property
+    def has_two_sides(self) -> bool:
+        """Whether there is one relation, none of whose heads is a tail."""
+        return len(self.graph.relations) == 1 and not (self.known.role_counts(0) * self.known.role_counts(1)).any()
 
     def recurs(self, relations: np.ndarray) -> np.ndarray:
         """For directed relations: whether a known fact may be forecast again."""
@@ -153,18 +159,26 @@ class Knowledge:
 
     def carried(self, masses: Tensor, relations: np.ndarray) -> Tensor:
         """(entities, questions): each column's mass, moved from heads to tails along its question's relation."""
-        parts = [self.facts_of(reverse(relation)) @ masses[:, run] for relation, run in relation_runs(relations)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        return _by_relation(lambda each: self._recent_relations.get(each, self._matrix_of), reverse(relations), masses)
 
-    def facts_of(self, relation: int) -> SparseMatrix:
-        """(heads, tails) of a directed relation."""
-        return self._recent_relations.get(relation, self._matrix_of)
+    def onto(self, masses: Tensor, roles: np.ndarray) -> Tensor:
+        """`links @ masses`, worked out for just the tails of each column's directed relation, and 0 elsewhere."""
+        return _by_relation(lambda each: self._recent_links.get(each, self._links_onto), roles, masses)
+
+    def _links_onto(self, relation: int) -> SparseMatrix:
+        is_tail = scipy.sparse.diags_array(self.known.role_counts(relation) > 0, dtype=np.float32)
+        return SparseMatrix((is_tail @ self.links.host).sorted_indices())
 
     def _matrix_of(self, relation: int) -> SparseMatrix:
         entities = self.known.entities
         tails = self.known.answers(np.arange(entities), np.array(relation))[1]
         starts = np.append(0, np.cumsum(self.known.role_counts(reverse(relation))))
         return SparseMatrix(scipy.sparse.csr_array((np.ones(len(tails), np.float32), tails, starts), (entities,) * 2))
+
+
+def _by_relation(matrix: Callable[[int], SparseMatrix], relations: np.ndarray, masses: Tensor) -> Tensor:
+    parts = [matrix(relation) @ masses[:, run] for relation, run in relation_runs(relations)]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def hide(scores: Tensor, rows: np.ndarray, entities: np.ndarray, columns: np.ndarray | None = None) -> None:

@@ -37,7 +37,7 @@ class WalkEvidence(Source):
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         graph = knowledge.graph
-        if not fits_dense(graph):
+        if not fits_dense(graph) or knowledge.has_two_sides:  # `tastes` does that in half the work
             return None
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
 
