@@ -16,7 +16,10 @@ from tercet.graph.graph import Facts, Graph
 from tercet.links.evidence import encoding
 from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions, largest
 from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.nearness import NearnessEvidence
+from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.source import Cells
+from tercet.links.evidence.tastes import TasteEvidence
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
 from tercet.links.evidence.words import Texts, words
@@ -32,9 +35,27 @@ def features_of(source, graph, heads, relations):
     tables = {"entities": entities, "relations": 2 * len(graph.relations)}
     model = with_weights("distmult", {name: torch.randn(rows, 4, generator=generator) for name, rows in tables.items()})
     ids = np.arange(len(heads) * entities)
-    findings = source.examine(Inquiry(Knowledge(graph), Questions(heads, relations), EntityRows(model)))
-    features = findings.features(Cells(ids, *np.divmod(ids, entities), ids < 0))
+    inquiry = Inquiry(Knowledge(graph), Questions(heads, relations), EntityRows(model))
+    findings = source.examine(inquiry)
+    features = findings.features(Cells(ids, *np.divmod(ids, entities), np.isin(ids, inquiry.settled_cells)))
+    for name, rows in findings.linear_rows().items():
+        np.testing.assert_allclose(rows.flatten(), features[name], rtol=1e-5)
     return {name: values.reshape(len(heads), entities) for name, values in features.items()}
+
+
+def small_graph(seed, undirected=()):
+    """With its facts as an array over (directed relation, head, tail), and every question."""
+    triples = np.random.default_rng(seed).integers([9, 2, 9], size=(14, 3)).astype(np.int32)
+    graph = Graph(list("abcdefghi"), ["r", "s"], Facts(triples).distinct(undirected), undirected)
+    facts = np.zeros((4, 9, 9))
+    for head, relation, tail in graph.triples:
+        facts[2 * relation, head, tail] = facts[2 * relation + 1, tail, head] = 1
+    relations, heads = np.divmod(np.arange(36), 9)
+    return graph, facts, heads, relations
+
+
+def normalised(linked):
+    return linked / np.sqrt(np.outer(linked.sum(1), linked.sum(1))).clip(min=1)
 
 
 def made_up_words(count, rng):
@@ -53,21 +74,78 @@ def test_the_largest_values_are_those_of_a_sort(seed, width, transposed):
 @seeded
 @given(st.integers(0, 10**6))
 def test_walks_match_powers_of_the_matrix(seed):
-    triples = Facts(np.random.default_rng(seed).integers([9, 2, 9], size=(14, 3)).astype(np.int32)).distinct().triples
-    facts = np.zeros((4, 9, 9))
-    for head, relation, tail in triples:
-        facts[2 * relation, head, tail] = facts[2 * relation + 1, tail, head] = 1
-    linked = facts.max(0)
-    step = linked / np.sqrt(np.outer(linked.sum(1), linked.sum(1))).clip(min=1)
-    relations, heads = np.divmod(np.arange(36), 9)
+    graph, facts, heads, relations = small_graph(seed)
+    step = normalised(facts.max(0))
     answers = facts[relations, heads] / facts[relations, heads].sum(1, keepdims=True).clip(min=1)
     plain = {count: np.linalg.matrix_power(step, count)[heads] for count in range(2, 6)}
     plain |= {"near_answers": answers @ step, "like_answers": answers @ step @ step}
     plain["alike"] = np.einsum("qe,qet->qt", plain[2], facts[relations])
     plain["alike_back"] = np.einsum("qe,qte->qt", plain[2], facts[relations])
-    features = features_of(WalkEvidence(5), Graph(list("abcdefghi"), ["r", "s"], Facts(triples)), heads, relations)
+    features = features_of(WalkEvidence(5), graph, heads, relations)
     for name, masses in plain.items():
         np.testing.assert_allclose(features[f"walks.{name}"], np.log1p(masses / 1e-5), rtol=1e-4)
+
+
+@seeded
+@given(st.integers(0, 10**6))
+def test_walks_between_two_sides_match_products_of_the_matrix(seed):
+    triples = np.random.default_rng(seed).integers([0, 0, 4], [4, 1, 9], size=(12, 3)).astype(np.int32)
+    graph, linked = Graph(list("abcdefghi"), ["r"], Facts(triples).distinct()), np.zeros((9, 9))
+    linked[triples[:, 0], triples[:, 2]] = linked[triples[:, 2], triples[:, 0]] = 1
+    step, degrees, others = normalised(linked), linked.sum(1).clip(min=1), 1 - np.eye(9)
+    peers = step @ step * others
+    plain = {"3": peers @ step, "5": peers @ step @ step @ step, "picky": 5 * peers / np.sqrt(degrees) @ step}
+    plain["even"] = (linked / degrees[:, None] @ step * others) @ step
+    source = TasteEvidence.fit(Knowledge(graph), TrainOptions())
+    features = features_of(source, graph, np.arange(9), (np.arange(9) >= 4).astype(int))
+    for name, masses in plain.items():
+        np.testing.assert_allclose(features[f"tastes.{name}"], np.log1p(masses / 1e-5), rtol=1e-4)
+    assert TasteEvidence.fit(Knowledge(small_graph(seed)[0]), TrainOptions()) is None
+
+
+@seeded
+@given(st.integers(0, 10**6))
+def test_nearness_matches_pagerank_and_counts_of_paths(seed):
+    graph, facts, heads, relations = small_graph(seed)
+    linked = facts.max(0)
+    step, degrees = normalised(linked), linked.sum(1).clip(min=1)
+    plain = {
+        "common": linked @ linked,
+        "paths": linked @ linked @ linked,
+        "allocation": linked / degrees @ linked / 0.01,
+    }
+    for name, damping in (("short", 0.5), ("long", 0.95)):
+        plain[name] = np.linalg.solve(np.eye(9) - damping * step, damping**2 * step @ step).clip(min=0) / 1e-8
+    plain["company"] = np.tile(linked @ degrees / degrees, (9, 1))
+    plain["head_company"] = plain["company"].T
+    features = features_of(NearnessEvidence(300), graph, heads, relations)
+    for name, values in plain.items():
+        np.testing.assert_allclose(features[f"nearness.{name}"], np.log1p(values[heads]), rtol=1e-4, atol=1e-6)
+
+
+@seeded
+@given(st.integers(0, 10**6), st.sampled_from([(), (0,)]))
+def test_profiles_match_a_ridge_regression_of_each_column_on_the_others(seed, undirected):
+    graph, facts, heads, relations = small_graph(seed, undirected)
+    kept = [0, 2, 3] if undirected else [0, 1, 2, 3]
+    profiles = np.hstack(facts[kept])
+    shared, sizes = profiles @ profiles.T, profiles.sum(1)
+    overlap = (shared / (sizes[:, None] + sizes - shared).clip(min=1)) ** 2 * (1 - np.eye(9))
+    features = features_of(ProfileEvidence(), graph, heads, relations)
+
+    def check(name, forth):
+        back = forth[[1, 0, 3, 2]].transpose(0, 2, 1)
+        for way, values in (("forth", forth), ("back", back)):
+            np.testing.assert_allclose(features[f"profiles.{name}_{way}"], values[relations, heads], atol=2e-3)
+
+    check("votes", np.log1p(overlap @ facts / 0.03))
+    for name, factor in (("close", 0.7), ("broad", 4.0)):
+        penalty, fitted = factor * sizes[sizes > 0].mean(), np.zeros_like(profiles)
+        for column, target in enumerate(profiles.T):
+            rest = np.delete(profiles, column, axis=1)
+            fitted[:, column] = rest @ np.linalg.solve(rest.T @ rest + penalty * np.eye(len(rest.T)), rest.T @ target)
+        by_relation = fitted.reshape(9, -1, 9).transpose(1, 0, 2)[[0, 0, 1, 2] if undirected else slice(None)]
+        check(name, np.arcsinh(by_relation / 0.02))
 
 
 def test_text_similarity_is_the_cosine_of_tf_idf():

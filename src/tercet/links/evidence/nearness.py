@@ -14,7 +14,7 @@ from tercet.links.evidence.walks import is_sparse
 from tercet.links.options import TrainOptions
 from tercet.sparse import SparseMatrix
 
-MOST_NEAR_ENTITIES, MOST_NEAR_FACTS = 10_000, 100_000
+_MOST_ENTITIES, _MOST_FACTS = 10_000, 100_000
 _DAMPINGS = {"short": 0.5, "long": 0.95}
 _STEPS, _SPARSE_STEPS = 8, 24
 _FLOORS = {"short": 1e-8, "long": 1e-8, "allocation": 0.01, "common": 1.0, "paths": 1.0}
@@ -32,7 +32,7 @@ class NearnessEvidence(Source):
 
     name, dense, presumed = "nearness", True, True
     linear = (_REACH,)
-    network = {f"nearness.{name}": 0.3 for name in (*_FLOORS, "company", "head_company")}
+    network = dict.fromkeys((f"nearness.{name}" for name in (*_FLOORS, "company", "head_company")), 0.3)
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
@@ -40,7 +40,7 @@ class NearnessEvidence(Source):
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         graph = knowledge.graph
-        if len(graph.entities) > MOST_NEAR_ENTITIES or len(graph.facts) > MOST_NEAR_FACTS or graph.forecast is not None:
+        if len(graph.entities) > _MOST_ENTITIES or len(graph.facts) > _MOST_FACTS or graph.forecast is not None:
             return None
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
 

@@ -22,10 +22,11 @@ from tercet.links.evidence.source import Cells, Features, Findings, Source, fits
 from tercet.links.options import TrainOptions
 from tercet.sparse import SparseMatrix
 
-MOST_PROFILES = 4_000
-"""An inverse of this size takes a second or two."""
+_MOST_ENTITIES = 4_000  # an inverse of this size takes a second or two
+_MOST_MEMBERS = 6_000  # which leaves room for updates
 _PENALTIES = {"close": 0.7, "broad": 4.0}  # λ, for each fact in the mean profile
 _WAYS = ("forth", "back")
+_FEATURES = (*(f"{name}_{way}" for name in (*_PENALTIES, "votes") for way in _WAYS), "overlap")
 _FITTED_UNIT, _OVERLAP_FLOOR, _PROPOSED = 0.02, 0.03, 30
 _COLUMNS_AT_ONCE = 512
 
@@ -38,14 +39,12 @@ class ProfileEvidence(Source):
     """
 
     name, dense, presumed = "profiles", True, True
-    network = {f"profiles.{name}_{way}": 0.5 for name in (*_PENALTIES, "votes") for way in _WAYS} | {
-        "profiles.overlap": 0.5
-    }
+    network = dict.fromkeys((f"profiles.{name}" for name in _FEATURES), 0.5)
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         graph = knowledge.graph
-        is_small = np.count_nonzero(knowledge.known.degrees) <= MOST_PROFILES and fits_dense(graph)
+        is_small = np.count_nonzero(knowledge.known.degrees) <= _MOST_ENTITIES and fits_dense(graph)
         return cls() if is_small and graph.forecast is None else None
 
     def examine(self, inquiry: Inquiry) -> Findings:
@@ -97,7 +96,7 @@ class _Fitted(Findings):
 
 def _kernels(knowledge: Knowledge) -> _Kernels:
     known = knowledge.known
-    members = np.sort(np.argsort(-known.degrees, kind="stable")[: min(MOST_PROFILES, np.count_nonzero(known.degrees))])
+    members = np.sort(np.argsort(-known.degrees, kind="stable")[: min(_MOST_MEMBERS, np.count_nonzero(known.degrees))])
     heads, relations = known.keys_at(slice(None))
     starts = run_starts(heads * known.directed_relations + relations)
     bounds = np.append(starts, len(known))

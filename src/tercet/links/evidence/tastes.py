@@ -28,7 +28,7 @@ class TasteEvidence(Source):
     """
 
     name, dense, presumed = "tastes", True, True
-    network = {f"tastes.{name}": 0.3 for name in ("3", "5", "even", "picky", "favourites")}
+    network = dict.fromkeys((f"tastes.{name}" for name in ("3", "5", "even", "picky", "favourites")), 0.3)
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
@@ -39,7 +39,9 @@ class TasteEvidence(Source):
         links = knowledge.links
         forth, back = (partial(knowledge.onto, roles=roles) for roles in (relations, reverse(relations)))
         # A walk that returns to the head says only what is known.
-        peers, even = (inquiry.without_heads(stepped(rows, links)) for rows in (links.host[heads], inquiry.answer_shares))
+        peers, even = (
+            inquiry.without_heads(stepped(rows, links)) for rows in (links.host[heads], inquiry.answer_shares)
+        )
         roots = torch.from_numpy(knowledge.known.degrees.astype(np.float32)).clamp_(min=1).sqrt_()
         masses = {"3": forth(peers), "even": forth(even), "picky": forth(peers * (_USUAL_ROOT / roots[:, None]))}
         masses["5"] = forth(back(masses["3"]))

@@ -19,7 +19,7 @@ from tercet.links.scoring.scorer import Scorer
 
 FEWEST_FACTS = 100
 """That a blend can be fitted on."""
-_ENOUGH_FACTS = 3000  # with fewer validation facts than this, folds give the blend more
+_ENOUGH_FACTS = 3000  # a graph of one relation, whose embedding is cheap, gets up to so many from folds
 _FOLD_WORK = 1.1e11  # multiply-adds that training their embeddings may take: some 15 seconds
 _SMALL_GRAPH = 10_000  # facts: up to here, the folds that a blend cannot do without take a second or two each
 _FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 7, 400
@@ -109,7 +109,7 @@ def _fold_count(graph: Graph, held_out: int, affordable: int) -> int:
     def folds_for(facts: int) -> int:
         return max(0, math.ceil(facts / (_FOLD_SHARE * len(graph.facts))))
 
-    count = min(folds_for(_ENOUGH_FACTS - held_out), affordable) if held_out else 0
+    count = min(folds_for(_ENOUGH_FACTS - held_out), affordable) if held_out and len(graph.relations) == 1 else 0
     if held_out < FEWEST_FACTS and (len(graph.facts) <= _SMALL_GRAPH or (held_out and fits_dense(graph))):
         count = max(count, folds_for(_FOLD_FACTS))
     return min(count, _MOST_FOLDS)
