@@ -20,6 +20,7 @@ from tercet.seeds import stream
 _BATCH, _RATE = 128, 0.02
 _OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the weights
 _CLEARLY_WORSE = 0.97
+_FIT_NOISE = 3.0  # two fits of equal worth differ by about this much, summed over a few questions that are set aside
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
 _SCORES = 600_000_000  # that the default may work out, and half as many with a dense source
 _TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
@@ -75,7 +76,8 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
         without = trial(fewer)
         leads = (without.losses - best.losses).numpy()
         gains[source.name] = float(leads.mean())
-        error = float(leads.std()) / lessons.is_aside.sum() ** 0.5
+        aside = int(lessons.is_aside.sum())
+        error = max(float(leads.std()) / aside**0.5, _FIT_NOISE / aside)
         if not _is_supported(source, gains[source.name], error, len(scorer.known) / options.evidence_effort):
             kept, best = fewer, without
     lessons = lessons.narrowed(kept)

@@ -17,6 +17,7 @@ Meaning = Literal["missing", "forecast", "verified", "even"]
 WEIGHTS = ("linear", "bias", "offsets", "hidden", "hidden_bias", "output")
 _NETWORKS, _HIDDEN = 3, 12
 _STEPS, _RATE = 140, 0.05
+_AVERAGED_STEPS = 40  # at that rate the loss has spikes, and a last step that met one would shift every probability
 _LINEAR_PULL, _NETWORK_PULL, _RELATION_PULL = 2.0, 4.0, 10.0  # precisions of the Gaussian priors on the weights
 # Held-out facts hide among missing ones, so they cannot tell odds of 20 from 200. However sure a triple looks,
 # it is taken to be false this often, which keeps its odds under about 14 where a tenth of the facts are missing.
@@ -105,6 +106,7 @@ def fit_weights(
     weights = {"hidden": hidden} | {name: hidden.new_zeros(_NETWORKS, *shape) for name, shape in shapes.items()}
     pulls = {"linear": _LINEAR_PULL, "bias": 0.1, "offsets": _RELATION_PULL}
     optimizer, asked = RowOptimizer(weights, "adam", _RATE, 1), torch.from_numpy(relations).long()
+    fitted = {name: np.zeros(weight.shape) for name, weight in weights.items()}
     for step in range(_STEPS):
         live = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
         total = loss(base + _logits(live | {"linear": live["linear"].expand(-1, 2, -1)}, sides, asked))
@@ -112,9 +114,10 @@ def fit_weights(
             weights.items(), torch.autograd.grad(total, list(live.values())), strict=True
         ):
             optimizer.step(name, gradient + pulls.get(name, _NETWORK_PULL) * weight, step)
+            if step >= _STEPS - _AVERAGED_STEPS:
+                fitted[name] += weight.numpy() / _AVERAGED_STEPS
 
     # The standardisation goes into the weights, and the networks side by side make one.
-    fitted = {name: weight.double().numpy() for name, weight in weights.items()}
     linear = fitted["linear"].mean((0, 1)) / scale
     first = np.concatenate(fitted["hidden"], axis=1) / np.tile(scale, 2)[:, None]
     return {
