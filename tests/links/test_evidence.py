@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from link_graphs import COMPANY
 
 import tercet
+from tercet.graph.arrays import occur_in
 from tercet.graph.graph import Facts, Graph
+from tercet.graph.split import TrainingSplit
 from tercet.links.evidence import encoding
 from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions, largest
 from tercet.links.evidence.knowledge import Knowledge
@@ -25,6 +27,8 @@ from tercet.links.evidence.walks import WalkEvidence
 from tercet.links.evidence.words import Texts, words
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
+from tercet.links.scoring.exercises import with_folds
+from tercet.links.scoring.scorer import Scorer
 
 QUICK = {"dim": 8, "epochs": 2}
 seeded = settings(max_examples=20, deadline=None, derandomize=True)
@@ -181,6 +185,24 @@ def test_walks_lift_a_poor_embedding_and_no_paths_turns_them_off():
     assert gains["walks"] + gains["nearness"] + gains["profiles"] > 0.05
     assert blended.evaluate()["comparison"]["better"]
     assert plain.summary()["evidence"]["used"] == []
+
+
+@pytest.mark.parametrize(
+    ("relations", "facts", "held_out", "folds"),
+    [(1, 4000, 400, 6), (2, 4000, 400, 0), (2, 40_000, 60, 1), (2, 40_000, 0, 0), (1, 40_000, 4000, 0)],
+)
+def test_folds_make_up_for_few_validation_facts_and_hide_their_own(relations, facts, held_out, folds):
+    drawn = np.random.default_rng(0).integers([900, relations, 900], size=(2 * facts, 3)).astype(np.int32)
+    drawn, trained_on = Facts(drawn).distinct(), []
+    graph = Graph([f"e{n}" for n in range(900)], ["r", "s"][:relations], drawn[:facts])
+    split = TrainingSplit(graph, drawn[facts : facts + held_out])
+    _, *found = with_folds(Scorer(graph, None), split, TrainOptions(), lambda _, rest: trained_on.append(rest), 1.0)
+    assert len(found) == folds
+    for fold, rest in zip(found, trained_on, strict=True):
+        assert fold.scorer.graph is rest
+        assert len(fold.triples) > 400
+        assert len(rest.facts) + len(fold.triples) == facts + held_out
+        assert not occur_in(fold.triples, rest.triples).any()
 
 
 @pytest.fixture(scope="module")
