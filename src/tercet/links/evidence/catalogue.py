@@ -7,9 +7,12 @@ from tercet.links.evidence.constants import ConstantEvidence
 from tercet.links.evidence.counts import CountEvidence
 from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.history import HistoryEvidence
+from tercet.links.evidence.nearness import NearnessEvidence
+from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.sentences import SentenceEvidence
 from tercet.links.evidence.source import Source
+from tercet.links.evidence.tastes import TasteEvidence
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
 from tercet.links.evidence.weights import WeightEvidence
@@ -22,6 +25,9 @@ _KINDS = (
     ConstantEvidence,
     LikenessEvidence,
     WalkEvidence,
+    TasteEvidence,
+    NearnessEvidence,
+    ProfileEvidence,
     WeightEvidence,
     AttributeEvidence,
     TextEvidence,
