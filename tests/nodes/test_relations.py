@@ -43,7 +43,8 @@ def test_relations_and_directions_are_used_and_survive_saving(accounts, tmp_path
     more.loc[-2] = ["v4", "admires", "v6"]
     predicted = tercet.nodes.load(tmp_path / "run").predict(nodes, more).set_index("id")["prediction"]
     assert predicted[[*nodes["id"], "new"]].tolist() == [*nodes["risk"], "high"]
-    assert "paid to it" in model.explain("a0").query("kind == 'neighbour'")["value"].iloc[0]
+    links = model.explain("a0").set_index("name")["value"].to_dict()
+    assert links == {"v1": "paid to it", "v0": "paid from it, visited to it"}
 
 
 @pytest.mark.parametrize("spelling", [EX + "{}", "ex:{}", "{}"])
