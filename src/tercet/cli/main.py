@@ -41,8 +41,13 @@ def start() -> None:
     """The process's entry point."""
     # Collecting cycles among PyTorch's objects, as they load and again at exit, would add a third to a short command.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     main()
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which CUDA builds of PyTorch load, and which lists all that is left as a leak
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
