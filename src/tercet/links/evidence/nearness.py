@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.graph.graph import Graph
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Cells, Features, Findings, Masses, Source, as_table, stepped
-from tercet.links.evidence.walks import is_sparse
+from tercet.links.evidence.source import Cells, Features, Findings, Masses, as_table, stepped
+from tercet.links.evidence.walks import SteppedSource, is_sparse
 from tercet.links.options import TrainOptions
 from tercet.sparse import SparseMatrix
 
@@ -22,7 +21,7 @@ _PROPOSED = 60
 _REACH, _REACH_UNIT = "nearness.reach", 0.3
 
 
-class NearnessEvidence(Source):
+class NearnessEvidence(SteppedSource):
     """short, long: PageRank from the head, over walks of two steps or more, under each damping.
     common, allocation: the shared neighbours, counted, and each by one over its degree.
     paths: those of three steps.
@@ -34,22 +33,12 @@ class NearnessEvidence(Source):
     linear = (_REACH,)
     network = dict.fromkeys((f"nearness.{name}" for name in (*_FLOORS, "company", "head_company")), 0.3)
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
-
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         graph = knowledge.graph
         if len(graph.entities) > _MOST_ENTITIES or len(graph.facts) > _MOST_FACTS or graph.forecast is not None:
             return None
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"steps": np.array([self._steps])}
-
-    @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
-        return cls(int(arrays["steps"][0]))
 
     def examine(self, inquiry: Inquiry) -> Findings:
         links, heads = inquiry.knowledge.links, inquiry.questions.heads

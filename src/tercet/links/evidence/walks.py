@@ -20,7 +20,21 @@ def is_sparse(graph: Graph) -> bool:
     return len(graph.facts) < _SPARSE_BELOW * len(graph.entities)
 
 
-class WalkEvidence(Source):
+class SteppedSource(Source):
+    """All that it keeps is how many steps it walks."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"steps": np.array([self._steps])}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
+        return cls(int(arrays["steps"][0]))
+
+
+class WalkEvidence(SteppedSource):
     """Besides the mass after each number of steps:
 
     alike, alike_back: the mass after two steps, carried along the asked relation each way.
@@ -31,7 +45,7 @@ class WalkEvidence(Source):
     name, dense, presumed = "walks", True, True
 
     def __init__(self, steps: int) -> None:
-        self._steps = steps
+        super().__init__(steps)
         self.network = dict.fromkeys((f"walks.{name}" for name in (*range(2, steps + 1), *_OTHERS)), 0.3)
 
     @classmethod
@@ -40,13 +54,6 @@ class WalkEvidence(Source):
         if not fits_dense(graph) or knowledge.has_two_sides:  # `tastes` does that in half the work
             return None
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"steps": np.array([self._steps])}
-
-    @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray], graph: Graph) -> Self:
-        return cls(int(arrays["steps"][0]))
 
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
