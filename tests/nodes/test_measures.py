@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn import metrics
 
@@ -12,6 +12,7 @@ from tercet.nodes.objectives import Classification, MultiLabel
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
+@example(seed=331, classes=4)  # the same logits in another order
 def test_weighted_class_measures_with_ties(seed, classes):
     random = np.random.default_rng(seed)
     targets, weights = np.arange(40) % classes, random.integers(1, 4, 40)

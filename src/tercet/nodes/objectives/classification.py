@@ -14,6 +14,7 @@ from tercet.nodes.objectives.temperature import SHARPENING, best_scale
 _RARE = 0.2  # of an even share: one in ten, of two classes
 _MINORITY = 0.4  # of two classes, the second is the positive one unless the first has less than this share
 _FEWEST_TO_BALANCE = 5  # a class with fewer nodes would make the loss a matter of luck
+_TIE_DIGITS = 12  # log-probabilities that differ past these do so by the order of a sum, and are a tie
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ class Classification:
             positive = self._positive
             ranked = [(output[:, positive] - output[:, 1 - positive], targets == positive)]
         else:
-            ranked = [(scores, targets == place) for place, scores in enumerate(logits.log_softmax(1).T.numpy())]
+            shares = logits.log_softmax(1).T.numpy().round(_TIE_DIGITS)
+            ranked = [(scores, targets == place) for place, scores in enumerate(shares)]
         return {
             "accuracy": ratio(tally.right.sum(1), weights.sum(1)),
             "macro_f1": tally.macro_f1,
