@@ -1,5 +1,6 @@
 """Models, losses and update rules against plain versions in float64."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +10,17 @@ from link_graphs import random_graph
 from torch.nn import functional
 
 from tercet.devices import product
-from tercet.graph.index import FactIndex
 from tercet.graph.split import TrainingSplit
-from tercet.links.embedding import losses
-from tercet.links.embedding.batches import CandidateSampler, FactBatches, KeyBatches
-from tercet.links.embedding.objective import Objective
+from tercet.links.embedding import losses, recipes
+from tercet.links.embedding.batches import Batch, RelationSampler
+from tercet.links.embedding.course import Course
+from tercet.links.embedding.groups import plan_groups
+from tercet.links.embedding.objective import RELATION_STRIDE, Objective, Oversampling
 from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.links.embedding.partition import Bucket, Partition
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.models import MODELS
 from tercet.links.options import TrainOptions
-from tercet.links.shards import ALONE
 
 EXACT = {"rtol": 0, "atol": 1e-10}
 
@@ -70,7 +72,14 @@ def test_scores_match_the_definition(name):
     torch.testing.assert_close(model.scores(heads, relations), torch.tensor(plain, dtype=torch.float64), **EXACT)
 
 
-def plain_loss(name, model, settings, batch, graph):
+@pytest.mark.parametrize("name", sorted(set(MODELS) - {"tucker"}))
+def test_a_reciprocal_gives_a_fact_turned_round_the_same_score(name):
+    model = random_model(name, 2, 1)
+    (h, t), (r,) = model.entities, model.relations
+    torch.testing.assert_close(PLAIN[name](t, model.reciprocal(r), h, model), PLAIN[name](h, r, t, model), **EXACT)
+
+
+def plain_loss(name, model, settings, batch, graph, oversampling, warmth):
     """The whole objective, one score at a time, for autograd to differentiate."""
     entities, relations = model.entities, model.relations
     entity_ids, relation_ids = (
@@ -85,63 +94,70 @@ def plain_loss(name, model, settings, batch, graph):
     def score(h, r, t):
         return PLAIN[name](model.head_norm(entities[h]), model.relation_norm(relations[r]), entities[t], model)
 
-    def corrections(rows, ids, exempt):
-        values = [0.0] * len(ids) if rows.correction is None else rows.correction.tolist()
-        return torch.tensor([0 if at in exempt else c for at, c in zip(ids, values, strict=True)], dtype=torch.float64)
+    def rivals(question, t):
+        """Each with the log of how many entities it stands for."""
+        if batch.groups is None:
+            return [(e, 0.0) for e in entity_ids if e != t]
+        places, correction = (each[question * len(each) // count].tolist() for each in batch.groups)
+        return [(entity_ids[at], c) for at, c in zip(places, correction, strict=True) if entity_ids[at] != t]
 
+    def head_start(h, e):
+        return oversampling.log_factor if oversampling and h < oversampling.first <= e else 0.0
+
+    stride = 1 if batch.groups is None else RELATION_STRIDE
     for question in range(count):
         h, r = entity_ids[batch.heads[question]], relation_ids[batch.relations[question]]
-        scores, used = torch.stack([score(h, r, e) for e in entity_ids]), [entities[h], relations[r]]
+        extra += settings.n3 * (entities[h].abs().pow(3).sum() + warmth * relations[r].abs().pow(3).sum())
         if settings.strategy == "kvsall":
             labels = torch.tensor([(h, r, e) in true for e in entity_ids], dtype=torch.float64)
-            main += functional.binary_cross_entropy_with_logits(scores, labels)
+            main += functional.binary_cross_entropy_with_logits(
+                torch.stack([score(h, r, e) for e in entity_ids]), labels
+            )
+            continue
+        t = entity_ids[batch.heads[(question + count // 2) % count]]
+        assert (h, r, t) in true
+        extra += settings.n3 * entities[t].abs().pow(3).sum()
+        if settings.strategy == "negative":
+            others = sum(math.exp(c) * functional.logsigmoid(-score(h, r, e)) for e, c in rivals(question, t))
+            main -= functional.logsigmoid(score(h, r, t)) + others * settings.negatives / len(entities)
         else:
-            t = entity_ids[batch.heads[(question + count // 2) % count]]
-            assert (h, r, t) in true
-            used.append(entities[t])
-            answer = entity_ids.index(t)
-            if settings.strategy == "negative":
-                weights = corrections(batch.entity_rows, entity_ids, ()).exp() * settings.negatives / len(entities)
-                weights[answer] = 0
-                main += -functional.logsigmoid(scores[answer]) - (weights * functional.logsigmoid(-scores)).sum()
-            else:
-                main += -(scores + corrections(batch.entity_rows, entity_ids, (h, t))).log_softmax(0)[answer]
-            if question < count // 2:
-                scores = torch.stack([score(h, other, t) for other in relation_ids])
-                shares = (scores + corrections(batch.relation_rows, relation_ids, (r,))).log_softmax(0)
-                extra += -2 * settings.relation_weight * shares[relation_ids.index(r)]
-        extra += settings.n3 * sum(row.abs().pow(3).sum() for row in used)
+            itself = [(h, 0.0)] if batch.groups is not None and h != t else []
+            scores = [score(h, r, e) + c + head_start(h, e) for e, c in [(t, 0.0), *rivals(question, t), *itself]]
+            main -= torch.stack(scores).log_softmax(0)[0]
+        if question in range(0, count // 2, stride):
+            given = batch.relation_rows.correction
+            corrections = [0.0] * len(relation_ids) if given is None else given.tolist()
+            scores = [score(h, other, t) + c * (other != r) for other, c in zip(relation_ids, corrections, strict=True)]
+            extra -= 2 * stride * settings.relation_weight * torch.stack(scores).log_softmax(0)[relation_ids.index(r)]
     return main, main + extra
 
 
 @pytest.mark.parametrize("strategy", ["kvsall", "1vsall", "sampled", "negative"])
 @pytest.mark.parametrize("name", MODELS)
-def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy):
+def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy, monkeypatch):
+    monkeypatch.setattr(recipes, "_NEGATIVES", 1)  # so that a small batch has several groups
     graph = random_graph(0, entities=13, relations=40 if name == "distmult" else 3)
-    sizes = len(graph.entities), len(graph.relations)
-    options = TrainOptions(model=name, dim=8, strategy=strategy, n3=0.03, negatives=3, bfloat16=False)
+    options = TrainOptions(model=name, dim=8, strategy=strategy, n3=0.03, negatives=3, batch_size=6, bfloat16=False)
     settings = replace(
         choose_settings(options, TrainingSplit(graph)), relation_weight=0 if strategy == "kvsall" else 0.7
     )
-    model = random_model(name, sizes[0], 2 * sizes[1], layer_norm=strategy == "kvsall")
-    if strategy == "kvsall":
-        batches = KeyBatches(graph.triples, FactIndex(graph.triples, *sizes), 5)
-    else:
-        batches = FactBatches(graph.triples, *sizes, 3, None if strategy == "1vsall" else 3)
-    batch = next(batches.epoch(np.random.default_rng(0), ALONE))
+    model = random_model(name, len(graph.entities), 2 * len(graph.relations), layer_norm=strategy == "kvsall")
+    epoch = Course.of(TrainingSplit(graph), settings).batches.epoch(np.random.default_rng(0))
+    batch = max((each for each in epoch if isinstance(each, Batch)), key=lambda each: len(each.heads))
     touched = {"entities": batch.entity_rows.ids, "relations": batch.relation_rows.ids}
     rows = [getattr(model, table).data[slice(None) if ids is None else ids] for table, ids in touched.items()]
-    fast = Objective(model, settings, sizes[0])(batch, *rows, measure=True)
+    objective = Objective(model, settings, len(graph.entities))
+    objective.oversampling, objective.warmth = Oversampling(7, 0.9) if name == "complex" else None, 0.6
+    fast = objective(batch, *rows, measure=True)
 
-    reported, total = plain_loss(name, model.requires_grad_(), settings, batch, graph)
+    reported, total = plain_loss(name, model.requires_grad_(), settings, batch, graph, objective.oversampling, 0.6)
     total.backward()
-    tolerance = EXACT if strategy != "negative" else {"rtol": 1e-6, "atol": 1e-6}  # its weights are float32
-    torch.testing.assert_close(fast.loss, reported.detach(), **tolerance)
+    torch.testing.assert_close(fast.loss, reported.detach(), **EXACT)
     for key, weight in model.named_parameters():
         gradient = fast.by_name[key]
         if touched.get(key) is not None:
             gradient = torch.zeros_like(weight).index_copy_(0, touched[key], gradient)
-        torch.testing.assert_close(gradient, weight.grad, **tolerance)
+        torch.testing.assert_close(gradient, weight.grad, **EXACT)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.bfloat16, 1e-2)])
@@ -168,18 +184,41 @@ def test_offsets_shift_the_scores_of_the_softmax():
     torch.testing.assert_close(tuple(fast), (plain, *torch.autograd.grad(plain, [queries, candidates])), **EXACT)
 
 
-def test_corrections_make_sampled_rows_stand_for_all_rows():
+def test_corrections_make_sampled_relations_stand_for_all():
     rng = np.random.default_rng(0)
-    occurrences = np.maximum(200 // np.arange(1, 61), 1)
-    sampler, totals = CandidateSampler(occurrences, draws=8, size=20), np.zeros(60)
-    for _ in range(4000):
-        sampler.shuffle(rng)
-        named = rng.choice(60, 8, p=occurrences / occurrences.sum())
+    uses = np.maximum(200 // np.arange(1, 61), 1)
+    sampler, totals = RelationSampler(uses, draws=8, most=8), np.zeros(120)
+    for _ in range(1500):
+        named = rng.choice(120, 8, p=uses.repeat(2) / (2 * uses.sum()))
         candidates, positions = sampler(named, rng)
-        assert len(set(candidates.ids.tolist())) == 20
+        assert len(set(candidates.ids.tolist())) == 72
         assert candidates.ids[positions].tolist() == named.tolist()
         totals[candidates.ids] += candidates.correction.exp().numpy()
-    np.testing.assert_allclose(totals / 4000, 1, atol=0.1)
+    np.testing.assert_allclose(totals / 1500, 1, atol=0.1)
+
+
+def test_corrections_make_a_groups_rivals_stand_for_all_entities():
+    rng = np.random.default_rng(0)
+    heads, tails = rng.zipf(1.5, 48_000) % 30, 20 + rng.zipf(2, 48_000) % 5
+    triples = np.stack([heads, rng.permutation(48_000) % 2, tails], 1)
+    rivals, corrections, relations = plan_groups(Bucket(triples), 8, 6, Partition(30), rng)
+    for relation in range(4):
+        chosen = relations[..., 0] == relation
+        totals = np.bincount(rivals[chosen].ravel(), np.exp(corrections[chosen]).ravel())
+        np.testing.assert_allclose(totals / chosen.sum(), np.ones(30), atol=0.15)
+
+
+def test_adagrad_by_row_divides_by_the_root_of_a_rows_mean_squares():
+    torch.manual_seed(0)
+    table, rows = torch.randn(5, 19, dtype=torch.float64), torch.tensor([4, 0, 2])
+    expected, squares = table.clone(), 0.2
+    optimizer = RowOptimizer({"table": table}, "adagrad", 0.3, batch_size=1, by_row={"table": 0.2})
+    for step in range(4):
+        gradient = torch.randn(3, 19, dtype=torch.float64)
+        squares = squares + (gradient**2).mean(1, keepdim=True)
+        expected[rows] -= 0.3 * gradient / squares.sqrt()
+        optimizer.step("table", gradient, step, rows)
+    torch.testing.assert_close(table, expected, **EXACT)
 
 
 @pytest.mark.parametrize("rows", [None, torch.tensor([4, 0, 2])])

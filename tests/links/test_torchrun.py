@@ -1,6 +1,7 @@
 """Real processes, on the loopback interface."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -8,14 +9,17 @@ import time
 import psutil
 import pytest
 import torch
-from link_graphs import COMPANY
+from link_graphs import COMPANY, named
 
 import tercet
+from tercet.links.embedding.validation import Validator
+
+ONE_NODE = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
 
 
-def torchrun(processes, *arguments, command="train"):
+def torchrun(processes, *arguments, command="train", meeting=ONE_NODE):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launcher += [*meeting, "--local-addr=127.0.0.1"]
     line = [*launcher, "-m", "tercet", command, *map(str, arguments), "--device", "cpu"]
     return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
@@ -31,27 +35,30 @@ def loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"strategy": "sampled", "negatives": 16, "optimizer": "adam", "refit": True}, {"recipe": "paper", "rate": 0.01}],
-    ids=str,
-)
-def test_three_processes_do_the_arithmetic_of_one(tmp_path, options):
-    flags = [word for name, value in options.items() for word in (f"--{name}", value) if word is not True]
-    job = torchrun(3, COMPANY, "--out", tmp_path, "--dim", 8, "--epochs", 2, "--no-bfloat16", "--json", *flags)
-    summary, alone = json.loads(finish(job)), tercet.train(COMPANY, dim=8, epochs=2, bfloat16=False, **options)
+SAMPLED = {"strategy": "sampled", "dim": 32, "epochs": 12, "paths": False}
+SAMPLED_FLAGS = "--strategy=sampled", "--dim=32", "--epochs=12", "--no-paths"
+
+
+def test_two_nodes_reach_the_accuracy_of_one_process(shared_data, tmp_path):
+    umls = shared_data / "kg" / "umls"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"
+    # Only the first process reads the data.
+    nodes = [
+        torchrun(1, data, "--out", tmp_path, *SAMPLED_FLAGS, meeting=[*meeting, f"--node-rank={node}"])
+        for node, data in enumerate([umls, "absent"])
+    ]
+    assert [bool(finish(node)) for node in nodes] == [True, False]
+    alone = tercet.train(umls, **SAMPLED)
+    assert tercet.load(tmp_path).evaluate()["mrr"] == pytest.approx(alone.evaluate()["mrr"], abs=0.03)
+
+
+def test_what_cannot_be_shared_is_trained_by_the_first_process(tmp_path):
+    finish(torchrun(2, COMPANY, "--out", tmp_path, "--dim=8", "--epochs=2", "--recipe=paper", "--rate=0.01"))
+    alone = tercet.train(COMPANY, dim=8, epochs=2, recipe="paper", rate=0.01)
     torch.testing.assert_close(
         tercet.load(tmp_path).scorer.model.entities, alone.scorer.model.entities, rtol=0, atol=1e-3
     )
-    assert summary["validation"]["ensemble"] == pytest.approx(alone.summary()["validation"]["ensemble"], abs=0.005)
-
-
-@pytest.mark.parametrize("processes", [2, 4])
-def test_umls_matches_one_process(shared_data, tmp_path, processes):
-    umls = shared_data / "kg" / "umls"
-    finish(torchrun(processes, umls, "--out", tmp_path, "--epochs", 20, "--no-paths"))
-    alone = tercet.train(umls, epochs=20, paths=False)
-    assert tercet.load(tmp_path).evaluate()["mrr"] == pytest.approx(alone.evaluate()["mrr"], abs=0.01)
 
 
 def test_processes_share_the_ranking(company, company_run):
@@ -64,20 +71,26 @@ def test_processes_share_the_ranking(company, company_run):
 
 
 def test_a_killed_worker_ends_the_job_which_resumes_on_another_number_of_processes(tmp_path):
-    options = {"dim": 8, "epochs": 12, "optimizer": "adam", "rate": 0.003, "bfloat16": False}
-    job = torchrun(
-        2, COMPANY, "--out", tmp_path, "--dim=8", "--epochs=12", "--optimizer=adam", "--rate=0.003", "--no-bfloat16"
-    )
+    job = torchrun(2, COMPANY, "--out", tmp_path, *SAMPLED_FLAGS)
     manifest = tmp_path / "run.json"
     while job.poll() is None and not (manifest.exists() and "checkpoint-" in manifest.read_text()):
         time.sleep(0.005)
     psutil.Process(job.pid).children()[-1].kill()
     job.communicate(timeout=120)
     assert job.returncode != 0
-    assert not json.loads(manifest.read_text())["complete"]
+    stopped = json.loads(manifest.read_text())
+    assert not stopped["complete"]
 
-    finish(torchrun(3, COMPANY, "--out", tmp_path, "--resume"))
-    alone = tercet.train(COMPANY, **options)
-    torch.testing.assert_close(
-        tercet.load(tmp_path).scorer.model.entities, alone.scorer.model.entities, rtol=0, atol=1e-3
+    summary = json.loads(finish(torchrun(3, COMPANY, "--out", tmp_path, "--resume", "--json")))
+    model, before = tercet.load(tmp_path), stopped["checkpoints"]["training"]["history"]
+    history = model.run.embedding.members[0].history
+    assert history[: len(before)] == before
+    assert len(before) < len(history) == 12
+    # The processes' own check is that of the table that they delivered.
+    assert history[-1]["mrr"] == pytest.approx(
+        Validator(model.run.split.for_training(), 0).check(model.run.embedding.model)["mrr"], abs=1e-4
     )
+    alone = tercet.train(COMPANY, **SAMPLED)
+    assert summary["evaluation"]["mrr"] > 0.85 * alone.evaluate()["mrr"]
+    held_out = named(model.run.split, "test")
+    assert model.score(held_out)["score"].mean() > 0.85 * alone.score(held_out)["score"].mean()

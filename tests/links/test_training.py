@@ -7,6 +7,7 @@ import torch
 from link_graphs import COMPANY, named, random_split, write_splits
 
 import tercet
+from tercet.links.embedding.course import Course
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.embedding.validation import Validator
@@ -124,9 +125,7 @@ def test_the_best_recipe_joins_trials_into_their_mean():
     assert len({(trial["rate"], trial["n3"], trial["relation_weight"]) for trial in trials}) > 3
     assert model.summary()["dim"] == 8 * sum(trial["joined"] for trial in trials) > 8
     parts = [
-        tercet.links.embedding.trained.Job(torch.device("cpu"), model._job(False).progress).train(
-            "", model.run.split.for_training(), member.settings
-        )
+        model._job(False).train("", model.run.split.for_training(), member.settings)
         for member in model.run.embedding.members
     ]
     question = np.array([3]), np.array([5])
@@ -198,8 +197,8 @@ def test_a_step_reads_nothing_back_from_the_device(strategy):
     """The meta device has shapes and no values, so any read of one fails."""
     split = random_split(0, entities=40).for_training()
     settings = choose_settings(TrainOptions(dim=4, strategy=strategy, negatives=2, batch_size=4), split)
-    trainer = Trainer(split, settings, torch.device("meta"))
+    trainer = Trainer(Course.of(split, settings), settings, torch.device("meta"))
     totals = torch.zeros(2, device="meta")
-    trainer._step(next(trainer.batches.epoch(np.random.default_rng(0), trainer.shards)), 0, totals)
+    trainer._step(next(trainer.course.batches.epoch(np.random.default_rng(0))), 0, totals)
     with pytest.raises(RuntimeError, match="meta"):
         totals[0].item()

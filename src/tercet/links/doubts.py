@@ -9,7 +9,7 @@ from tercet.graph.graph import Graph
 from tercet.graph.holdouts import deal_folds, priorities
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.split import TrainingSplit
-from tercet.links.embedding.trained import Job
+from tercet.links.embedding.job import Job
 from tercet.links.lookup import Lookup
 from tercet.links.run import Run
 from tercet.links.scoring.probabilities import probabilities

@@ -11,9 +11,10 @@ from tercet.graph.holdouts import pooled
 from tercet.graph.split import Split, TrainingSplit
 from tercet.links.accounts import account_of_evidence, describe_evidence
 from tercet.links.embedding.continuing import learn_holdouts
+from tercet.links.embedding.job import Job
 from tercet.links.embedding.recipes import choose_settings, epoch_work
 from tercet.links.embedding.search import search
-from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.embedding.trained import Embedding
 from tercet.links.embedding.validation import Validator
 from tercet.links.evidence.catalogue import SOURCES, rule_count
 from tercet.links.models import Model
@@ -36,15 +37,14 @@ from tercet.progress import Progress
 
 
 def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None) -> Run:
-    """Under torchrun, only the first process's run is whole."""
-    training, shards, entities = split.for_training(), job.shards, len(split.graph.entities)
+    training = split.for_training()
     settings, record = choose_settings(options, training), dict[str, Any]()
     if options.recipe == "best" and len(split.valid):
         embedding, record["trials"] = search(job, training, settings, options)
     else:
         embedding = job.train("training", training, settings)
     if len(split.valid):
-        validator = Validator(training, options.seed, shards, also_true=split.triples("test"))
+        validator = Validator(training, options.seed, also_true=split.triples("test"))
         record["validation"] = {
             "triples": len(validator.triples),
             "candidates": validator.candidates,
@@ -52,9 +52,8 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
             "ensemble": metrics(validator.ranks(embedding.model)),
         }
     refit = _refit(job, split, embedding, options)
-    run = Run(split=split, embedding=embedding.collected(shards, entities), refit=refit, record=record)
-    if not shards.leads:
-        return run
+    run = Run(split=split, embedding=embedding, refit=refit, record=record)
+    job.dismiss()
 
     exercises, newcomers, gains = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
     sources, blend = tuple(exercises[0].scorer.sources), exercises[0].scorer.blend
@@ -98,7 +97,7 @@ def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) 
     else:
         refitted = learn_holdouts(job, embedding, whole, split.graph.triples, split.triples(*parts))
     refitted = replace(refitted, last=refitted.model, members=embedding.members)  # its last iterate is not kept
-    return Refit(parts, refitted.collected(job.shards, len(whole.entities)))
+    return Refit(parts, refitted)
 
 
 def _calibrated(run: Run, exercises: list[Exercise], newcomers: Exercise | None, options: TrainOptions) -> Run:

@@ -41,6 +41,10 @@ class Model(nn.Module):
         relation = head.new_zeros(len(head), self.relations.shape[1], requires_grad=True)
         return torch.autograd.grad((self.query(head, relation) * tail).sum(), relation, create_graph=True)[0]
 
+    def reciprocal(self, relation: Tensor) -> Tensor:
+        """The rows that give a fact's score to the fact turned round, as far as the model has such rows."""
+        return relation
+
     def forward(self, head: Tensor, relation: Tensor) -> Tensor:
         return self.query(self.head_norm(head), self.relation_norm(relation))
 
@@ -69,6 +73,9 @@ class ComplEx(Model):
     def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
         return _reals(_complex(head).conj() * _complex(tail))
 
+    def reciprocal(self, relation: Tensor) -> Tensor:
+        return _reals(_complex(relation).conj_physical())
+
 
 class QMult(Model):
     """score(h, r, t) = Σₖ (hₖ ⊗ rₖ) · tₖ with Hamilton's product, from Demir et al. 2021. Rows hold (1, i, j, k)."""
@@ -78,6 +85,9 @@ class QMult(Model):
         a, b = _complex(head).unflatten(-1, (-1, 2)).unbind(-1)
         c, d = _complex(relation).unflatten(-1, (-1, 2)).unbind(-1)
         return _reals(torch.stack([a * c - b * d.conj(), a * d + b * c.conj()], -1).flatten(-2))
+
+    def reciprocal(self, relation: Tensor) -> Tensor:
+        return (relation.unflatten(-1, (-1, 4)) * relation.new_tensor([1, -1, -1, -1])).flatten(-2)
 
 
 class RESCAL(Model):
@@ -94,6 +104,9 @@ class RESCAL(Model):
 
     def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
         return (head.unsqueeze(-1) * tail.unsqueeze(-2)).flatten(-2)
+
+    def reciprocal(self, relation: Tensor) -> Tensor:
+        return relation.unflatten(-1, (self.entities.shape[1], -1)).mT.flatten(-2)
 
 
 class TuckER(Model):

@@ -49,7 +49,8 @@ class TrainOptions(ReadOptions):
     """1vsall: softmax over all entities. sampled: over a sample. kvsall: binary cross-entropy of each (head, relation)
     over all entities. negative: logistic loss on sampled negatives."""
     negatives: int | None = bounded(None, at_least=1)
-    """Entities drawn for a batch to score besides its own, under the sampled and negative strategies."""
+    """Entities drawn for each small group of facts to score besides its own, under the sampled and negative
+    strategies."""
     batch_size: int | None = bounded(None, at_least=1)
     """Facts in a step, each asked in both directions; under kvsall, (head, relation) keys."""
     optimizer: Optimizer | None = None

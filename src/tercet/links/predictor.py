@@ -18,7 +18,7 @@ from tercet.graph.split import PARTS
 from tercet.io.options import FileOptions, TableOptions
 from tercet.links import completion, discovery, doubts
 from tercet.links.accounts import account_of_forecast
-from tercet.links.embedding.trained import Job
+from tercet.links.embedding.job import Job
 from tercet.links.evidence.catalogue import rule_count
 from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
 from tercet.links.reasons import best_reason, reasons

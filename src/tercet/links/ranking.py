@@ -13,7 +13,6 @@ from tercet.errors import TercetError
 from tercet.graph.arrays import find, run_starts
 from tercet.graph.index import FactIndex
 from tercet.graph.roles import Roles
-from tercet.links.shards import ALONE, Shards
 
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
@@ -61,7 +60,7 @@ class FilteredRanks:
     """Each tail against its rivals: the entities of its row of scores that are not among the `true` (rows, entities).
 
     The tails must be among the true. Scores have a row for each tail or, given `rows`, tail i reads row rows[i]. They
-    cover all entities, or just the sorted ones in `columns`: under `shards`, this process's.
+    cover all entities, or just the sorted ones in `columns`, which has the tails.
     """
 
     def __init__(
@@ -70,7 +69,6 @@ class FilteredRanks:
         true: tuple[np.ndarray, np.ndarray],
         rows: np.ndarray | None = None,
         columns: np.ndarray | None = None,
-        shards: Shards = ALONE,
     ) -> None:
         def cells(numbers: np.ndarray, entities: np.ndarray) -> tuple[Tensor, Tensor]:
             if columns is not None:
@@ -79,20 +77,17 @@ class FilteredRanks:
             return torch.from_numpy(numbers), torch.from_numpy(entities).long()
 
         self._true = cells(*true)
-        self._scored, self._tails = cells(np.arange(len(tails)), tails)
-        self._rows, self._shards = torch.from_numpy(np.arange(len(tails)) if rows is None else rows), shards
+        self._rows, self._tails = cells(np.arange(len(tails)) if rows is None else rows, tails)
 
     @staticmethod
-    def of(
-        facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None, shards: Shards = ALONE
-    ) -> FilteredRanks:
+    def of(facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None) -> FilteredRanks:
         """For directed facts with a row of scores each."""
-        return FilteredRanks(facts[:, 2], true.answers(facts[:, 0], facts[:, 1]), None, columns, shards)
+        return FilteredRanks(facts[:, 2], true.answers(facts[:, 0], facts[:, 1]), None, columns)
 
-    def margins(self, scores: Tensor) -> Tensor:
+    def margins(self, scores: Tensor, facts: Tensor | slice = slice(None)) -> Tensor:
         """(facts, entities): how far each rival is ahead of the fact's tail, and −∞ for the true tails."""
         with self._rivals_only(scores) as own:
-            return scores[self._rows].sub_(own)
+            return scores[self._rows[facts]].sub_(own[facts])
 
     def ranks(self, scores: Tensor) -> np.ndarray:
         """Each tail's rank, with ties at their mean rank. One that is ruled out is a miss, of infinite rank."""
@@ -103,18 +98,17 @@ class FilteredRanks:
             pairs = zip(self._rows.to(scores.device).split(size), own.split(size), strict=True)
             signs = [scores.index_select(0, rows).sub_(level).sign_().sum(1, dtype=dtype) for rows, level in pairs]
         # Each entity adds (1 + sign) / 2: one if it is ahead, a half if level, and nothing if behind.
-        ranks = 1 + self._shards.sum_(torch.cat(signs).double() + width) / 2
+        ranks = 1 + (torch.cat(signs).double() + width) / 2
         return ranks.masked_fill_(own[:, 0] == torch.finfo(own.dtype).min, torch.inf).cpu().numpy()
 
     @contextmanager
     def _rivals_only(self, scores: Tensor) -> Iterator[Tensor]:
         """Hides the true tails' scores for a while, and gives the facts' own as a column."""
-        own = scores.new_zeros(len(self._rows))
-        own[self._scored] = scores[self._rows[self._scored], self._tails]
+        own = scores[self._rows, self._tails]
         own.clamp_(min=torch.finfo(own.dtype).min)  # a tail of the wrong kind must still compare with −∞
         hidden = scores[self._true]
         scores[self._true] = -torch.inf
-        yield self._shards.sum_(own)[:, None]
+        yield own[:, None]
         scores[self._true] = hidden
 
 

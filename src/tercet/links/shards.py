@@ -1,7 +1,7 @@
-"""The processes of one job, each owning a run of the entity table's rows. A lone process is the case of one."""
+"""The processes of one job, and what passes between them. A lone process is the case of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,12 +14,15 @@ from torch import Tensor
 from tercet.errors import TercetError
 
 _PATIENCE = timedelta(minutes=10)  # for a peer that has gone silent; one that has died is noticed at once
+_PATIENCE_WITH_LEADER = timedelta(days=7)  # which may have much to read, or work that only it can do
 
 
 @dataclass(frozen=True)
 class Shards:
     rank: int = 0
     count: int = 1
+    messages: dist.ProcessGroup | None = None
+    """For Python's values, which stay on the host whatever the device."""
 
     @property
     def leads(self) -> bool:
@@ -36,42 +39,35 @@ class Shards:
                 dist.all_reduce(tensor)
         return tensor
 
-    def from_leader[T](self, value: T) -> T:
-        """The first process's value, in every process. None returns before all have called."""
+    def from_leader(self, value: Any = None) -> Any:
+        """The first process's value, in every process."""
+        return self.deal([value] * self.count)
+
+    def deal(self, values: Sequence[Any] = ()) -> Any:
+        """The first process gives a value for each, and each gets its own."""
         if self.count == 1:
-            return value
-        values: list[Any] = [None] * self.count
+            return values[0]
+        own: list[Any] = [None]
         with _contact():
-            dist.all_gather_object(values, value if self.leads else None)
-        return values[0]
+            dist.scatter_object_list(own, list(values) if self.leads else None, src=0, group=self.messages)
+        return own[0]
 
-    def locate(self, ids: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-        """Which positions of `ids` this process owns, and their rows in its part of the table."""
-        own = self.own(rows)
-        positions = ((ids >= own.start) & (ids < own.stop)).nonzero()[:, 0]
-        return positions, ids[positions] - own.start
-
-    def fetch(self, part: Tensor, ids: Tensor | None, rows: int) -> Tensor:
-        """Rows of a table of `rows` rows, of which this process holds `part`. None asks for all of them."""
+    def to_leader(self, value: Any = None) -> list[Any]:
+        """Every process's value, for the first. The others get an empty list."""
         if self.count == 1:
-            return part if ids is None else part.index_select(0, ids.to(part.device, non_blocking=True))
-        ids = torch.arange(rows) if ids is None else ids
-        positions, local = (index.to(part.device, non_blocking=True) for index in self.locate(ids, rows))
-        return self.sum_(part.new_zeros(len(ids), *part.shape[1:]).index_copy_(0, positions, part[local]))
-
-    def collect(self, part: Tensor, rows: int) -> Tensor:
-        """The whole table for the first process; the others get their own part back."""
-        if self.count == 1:
-            return part
+            return [value]
+        values: list[Any] = [None] * self.count if self.leads else []
         with _contact():
-            if not self.leads:
-                dist.send(part.contiguous(), 0)
-                return part
-            whole = part.new_empty(rows, *part.shape[1:])
-            whole[self.own(rows)] = part
-            for rank in range(1, self.count):
-                dist.recv(whole[Shards(rank, self.count).own(rows)], rank)
-        return whole
+            dist.gather_object(value, values or None, dst=0, group=self.messages)
+        return values
+
+    def swap(self, sent: Sequence[tuple[Tensor, int]], received: Sequence[tuple[Tensor, int]]) -> None:
+        """Send tensors to other processes, and fill tensors from them. Between two processes, the order is kept."""
+        operations = [dist.P2POp(dist.isend, *each) for each in sent]
+        operations += [dist.P2POp(dist.irecv, *each) for each in received]
+        with _contact():
+            for request in dist.batch_isend_irecv(operations):
+                request.wait()
 
 
 ALONE = Shards()
@@ -86,14 +82,14 @@ def join_job(device: torch.device) -> Iterator[Shards]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     started_here = not dist.is_initialized()
-    if started_here:
-        with _contact():
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-    try:
-        yield Shards(dist.get_rank(), dist.get_world_size())
-    finally:
+    with _contact():
         if started_here:
-            dist.destroy_process_group()
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        messages = dist.new_group(backend="gloo", timeout=_PATIENCE_WITH_LEADER)
+    try:
+        yield Shards(dist.get_rank(), dist.get_world_size(), messages)
+    finally:
+        dist.destroy_process_group(None if started_here else messages)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from tercet.graph.merging import extended
 from tercet.graph.mirrors import mirror_families
 from tercet.graph.split import Split
 from tercet.links.embedding.continuing import learn_additions, with_blank_rows
-from tercet.links.embedding.trained import Embedding, Job
+from tercet.links.embedding.job import Job
+from tercet.links.embedding.trained import Embedding
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.options import TrainOptions

@@ -16,9 +16,9 @@ from tercet.io.inspection import inspect_split, short_summary
 from tercet.io.sources import read_split
 from tercet.links.accounts import describe_split
 from tercet.links.embedding.checkpoints import Checkpoints
+from tercet.links.embedding.job import Job
 from tercet.links.embedding.memory import require_memory
 from tercet.links.embedding.recipes import choose_settings
-from tercet.links.embedding.trained import Job
 from tercet.links.evidence.encoding import require_encoder
 from tercet.links.given import read_false
 from tercet.links.learning import learn, with_measurement
@@ -26,7 +26,7 @@ from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 from tercet.links.predictor import LinkPredictor
 from tercet.links.scoring.evaluation import evaluate
-from tercet.links.shards import Shards, join_job
+from tercet.links.shards import join_job
 from tercet.links.splitting import holdout_rule, split_for_training, without_light_rows
 from tercet.links.storage import read_run, write_run
 from tercet.paths import PathLike
@@ -54,16 +54,24 @@ def train(
     device = choose_device(chosen.device)
     with join_job(device) as shards, ExitStack() as stack:
         job = Job(device, Progress(progress and shards.leads), shards)
-        if out is not None and shards.from_leader(has_run(out, resume=resume) if shards.leads else False):
+        if not shards.leads:
+            job.serve()
+            raise SystemExit(0)
+        stack.callback(job.dismiss)
+        if out is not None and has_run(out, resume=resume):
             chosen = _resumed(chosen, open_run(out, "links", unfinished=True))
         else:
             chosen.refuse_idle()
         split = split_for_training(read_split(data, chosen), chosen)
-        require_memory(split.graph, choose_settings(chosen, split.for_training()), device, shards.count)
+        settings = choose_settings(chosen, split.for_training())
+        require_memory(split.graph, settings, device, job.processes(settings))
         inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
         job.progress.say(describe_split(split, chosen))
-        if chosen.text_model is not None and shards.leads:
+        if job.processes(settings) < shards.count:
+            job.progress.say("only a sampled strategy without a trigger is shared, so the first process trains alone")
+            job.dismiss()
+        if chosen.text_model is not None:
             require_encoder(chosen.text_model, split.graph)
         false = None
         if chosen.false_facts is not None:
@@ -72,20 +80,18 @@ def train(
         read = [file["path"] for file in split.graph.reading["files"]]
         inputs = fingerprints(*read, chosen.labels, chosen.false_facts)
 
-        folder = None if out is None else stack.enter_context(_begin(out, resume, split, chosen, shards))
+        folder = None if out is None else stack.enter_context(_begin(out, resume, split, chosen))
         if folder is not None and folder.manifest["complete"]:
             job.progress.say("the run is already complete")
-            run = read_run(folder, device)
-        else:
-            job = replace(job, checkpoints=None if folder is None else Checkpoints(folder, shards))
-            run = learn(job, split, chosen, false)
-            if shards.leads:
-                record = {"options": asdict(chosen), **run.record, "inspection": inspection, "inputs": inputs}
-                run = with_measurement(replace(run, record=record), chosen)
-                if folder is not None:
-                    write_run(run, folder)
-    if not shards.leads:
-        raise SystemExit(0)
+            return LinkPredictor(read_run(folder, device))
+        job.checkpoints = folder and Checkpoints(folder)
+        if job.shards.count > 1:
+            split = job.with_facts_on_disk(split)
+        run = learn(job, split, chosen, false)
+        record = {"options": asdict(chosen), **run.record, "inspection": inspection, "inputs": inputs}
+        run = with_measurement(replace(run, record=record), chosen)
+        if folder is not None:
+            write_run(run, folder)
     return LinkPredictor(run)
 
 
@@ -133,17 +139,11 @@ def _resumed(given: TrainOptions, folder: RunFolder) -> TrainOptions:
 
 
 @contextmanager
-def _begin(out: PathLike, resume: bool, split: Split, options: TrainOptions, shards: Shards) -> Iterator[RunFolder]:
-    """The run's folder, which the first process holds the lock on."""
-    with ExitStack() as stack:
-        manifest: dict[str, Any] = {}
-        if shards.leads:
-            folder = stack.enter_context(claim_run(out, "links", resume=resume))
-            begin(folder, asdict(options), _fingerprint(split))
-            manifest = folder.manifest
-        manifest = shards.from_leader(manifest)
+def _begin(out: PathLike, resume: bool, split: Split, options: TrainOptions) -> Iterator[RunFolder]:
+    with claim_run(out, "links", resume=resume) as folder:
+        begin(folder, asdict(options), _fingerprint(split))
         with resumable():
-            yield folder if shards.leads else RunFolder(out, manifest)
+            yield folder
 
 
 def _fingerprint(split: Split) -> str:

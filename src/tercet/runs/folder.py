@@ -253,7 +253,7 @@ def _adopt_checkpoints(folder: RunFolder) -> None:
         for epoch in entry["history"]:
             if "timidity" in epoch:
                 epoch["underconfidence"], epoch["mrr"] = epoch.pop("timidity"), epoch.pop("blind_mrr")
-        for name in entry["files"]:
+        for name in entry["files"] if len(entry["files"]) == 1 else ():  # several processes' rows had another order
             with suppress(DamagedRunError):
                 weights = folder.read_arrays(name).get("model.entities")
                 if weights is not None and weights.any(axis=1).all():  # training leaves no row at zero

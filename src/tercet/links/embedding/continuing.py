@@ -9,10 +9,11 @@ from torch import Tensor
 
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.split import TrainingSplit
+from tercet.links.embedding.course import Start
+from tercet.links.embedding.job import Job
 from tercet.links.embedding.objective import Oversampling
 from tercet.links.embedding.recipes import Settings
-from tercet.links.embedding.trained import Embedding, Job
-from tercet.links.embedding.trainer import Trainer
+from tercet.links.embedding.trained import Embedding
 from tercet.links.models import with_weights
 from tercet.seeds import stream
 
@@ -50,13 +51,10 @@ def learn_holdouts(job: Job, embedding: Embedding, graph: Graph, old: np.ndarray
         replayed = max(round(budget) - shown, len(old) if shrinks else shown)
         lessons, settings = _mixed(held, shown, old, replayed, settings.seed), replace(settings, epochs=1)
 
-    def prepare(trainer: Trainer) -> None:
-        factor = _SHRUNK_EXPERIENCE if shrinks else _GENTLE_EXPERIENCE
-        _take_over(trainer, embedding, {name: factor * each for name, each in embedding.experience.items()})
-        if shrinks:
-            trainer.model.entities.mul_(_SHRUNK)
-
-    learned = job.train("refit", _course(graph, lessons), settings, prepare)
+    factor = _SHRUNK_EXPERIENCE if shrinks else _GENTLE_EXPERIENCE
+    squares = {name: factor * each for name, each in embedding.experience.items()}
+    start = Start(embedding.model.state_dict(), squares, _SHRUNK if shrinks else 1.0)
+    learned = job.train("refit", _with_lessons(graph, lessons), settings, start)
     for name, weight in learned.model.state_dict().items():
         weight.lerp_(embedding.model.state_dict()[name], _OLD_WEIGHT)
     return replace(learned, experience=embedding.experience, members=embedding.members)
@@ -78,11 +76,9 @@ def learn_additions(job: Job, embedding: Embedding, graph: Graph, old: np.ndarra
     moved = torch.from_numpy(np.unique(new[(new[:, ::2] < old_entities).all(1), ::2])).long()
     brakes["entities"][moved] = embedding.experience["entities"][moved] * (_MOVED - 1)
 
-    def prepare(trainer: Trainer) -> None:
-        trainer.objective.oversampling = oversampling
-        _take_over(trainer, embedding, {name: embedding.experience[name] + brakes[name] for name in brakes})
-
-    learned = job.train("update", _course(graph, lessons), settings, prepare)
+    squares = {name: embedding.experience[name] + brakes[name] for name in brakes}
+    start = Start(embedding.model.state_dict(), squares, oversampling=oversampling)
+    learned = job.train("update", _with_lessons(graph, lessons), settings, start)
     for name, brake in brakes.items():
         rows = learned.experience[name][: len(brake)] if brake.dim() else learned.experience[name]
         rows.sub_(brake).clamp_(min=0)
@@ -130,13 +126,6 @@ def _mixed(new: np.ndarray, shown: int, old: np.ndarray, replayed: int, seed: in
     return np.concatenate([drawn(new, shown), drawn(old, replayed)])
 
 
-def _course(graph: Graph, lessons: np.ndarray) -> TrainingSplit:
+def _with_lessons(graph: Graph, lessons: np.ndarray) -> TrainingSplit:
     """A graph whose triples are the lessons as they stand, repeats included."""
     return TrainingSplit(Graph(graph.entities, graph.relations, Facts(lessons)))
-
-
-def _take_over(trainer: Trainer, embedding: Embedding, squares: dict[str, Tensor]) -> None:
-    for name, weight in trainer.model.state_dict().items():
-        before = embedding.model.state_dict()[name]
-        weight[: len(before)] = before
-        trainer.optimizer.squares(name)[: len(before)] = squares[name].unsqueeze(-1)

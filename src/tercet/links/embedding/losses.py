@@ -1,7 +1,7 @@
 """Losses over the scores `queries @ candidates.T`, summed over the queries, with their gradients written out.
 
 Autograd would keep several copies of the score matrix. Here the scores turn into their own gradient, and the value of
-the loss, which only progress reports need, is worked out when `measure` asks. Products run in `dtype`.
+the loss, which only progress reports need, is worked out when `measure` asks. Large products run in `dtype`.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,6 @@ def softmax_loss(
     answers: Tensor,
     *,
     correction: Tensor | None = None,
-    certain: Tensor | None = None,
     offsets: Tensor | None = None,
     dtype: torch.dtype,
     measure: bool,
@@ -37,7 +36,7 @@ def softmax_loss(
     """Σᵢ −log softmax(sᵢ)[answerᵢ].
 
     Among sampled candidates, each stands for all that it was drawn from: its `correction`, −log(chance of being
-    drawn), is added to its score. A query's answer, and its `certain` candidate, were not left to chance and get none.
+    drawn), is added to its score. A query's answer was not left to chance, and gets none.
     `offsets` are added to the scores as they are.
     """
     low_queries, low_candidates = queries.to(dtype), candidates.to(dtype)
@@ -46,26 +45,49 @@ def softmax_loss(
     if offsets is not None:
         scores.add_(offsets)
     if correction is not None:
-        exempt = answers if certain is None else torch.cat([answers, certain[:, None]], 1)
-        plain = scores.gather(1, exempt)
-        scores.add_(correction).scatter_(1, exempt, plain)
+        plain = scores.gather(1, answers)
+        scores.add_(correction).scatter_(1, answers, plain)
     value = -scores.log_softmax(1).gather(1, answers).sum() if measure else None
     slopes = scores.softmax(1)
     slopes = slopes.scatter_(1, answers, slopes.gather(1, answers) - 1).to(dtype)
-    return Loss(value, *_gradients(slopes, low_queries, low_candidates, queries.dtype))
+    query_gradient, candidate_gradient = product(slopes, low_candidates), product(slopes.T, low_queries)
+    return Loss(value, query_gradient.to(queries.dtype), candidate_gradient.to(queries.dtype))
 
 
-def logistic_loss(
-    queries: Tensor, candidates: Tensor, answers: Tensor, *, weights: Tensor, dtype: torch.dtype, measure: bool
-) -> Loss:
-    """Σᵢ [softplus(−sᵢ[answerᵢ]) + Σⱼ weightⱼ · softplus(sᵢⱼ)], where j runs over the other candidates."""
-    low_queries, low_candidates = queries.to(dtype), candidates.to(dtype)
-    scores = product(low_queries, low_candidates.T).to(queries.dtype)
-    answers = answers[:, None]
-    true = scores.gather(1, answers)
-    value = (softplus(scores, threshold=40) * weights).scatter_(1, answers, softplus(-true)).sum() if measure else None
-    slopes = scores.clamp_(min=_LOWEST_LOGIT).sigmoid_().mul_(weights).scatter_(1, answers, true.sigmoid() - 1)
-    return Loss(value, *_gradients(slopes.to(dtype), low_queries, low_candidates, queries.dtype))
+def grouped_softmax_loss(
+    queries: Tensor,
+    heads: Tensor,
+    rivals: Tensor,
+    corrections: Tensor,
+    is_answer: Tensor,
+    *,
+    offsets: Tensor | None = None,
+    measure: bool,
+) -> tuple[Loss, Tensor]:
+    """As `softmax_loss`, for (groups, n, width) queries and (groups, m, width) rivals. Rival i answers query i.
+
+    A query's own head is one more rival, which a symmetric relation would otherwise rank first; the heads' gradient
+    comes second. `is_answer` is (groups, n, m + 1), and keeps an answer from competing with itself.
+    """
+    scores = torch.baddbmm(corrections if offsets is None else corrections + offsets, queries, rivals.mT)
+    answers = _answers(scores) - corrections[:, 0, : queries.shape[1]]
+    scores = torch.cat([scores, torch.linalg.vecdot(queries, heads).unsqueeze(-1)], 2)
+    _answers(scores.masked_fill_(is_answer, -torch.inf)).copy_(answers)
+    value = -_answers(scores.log_softmax(2)).sum() if measure else None
+    slopes = scores.softmax(2)
+    _answers(slopes).sub_(1)
+    of_rivals, of_heads = slopes[..., :-1], slopes[..., -1:]
+    return Loss(value, (of_rivals @ rivals).addcmul_(heads, of_heads), of_rivals.mT @ queries), queries * of_heads
+
+
+def logistic_loss(queries: Tensor, rivals: Tensor, weights: Tensor, *, measure: bool) -> Loss:
+    """Σᵢ [softplus(−sᵢᵢ) + Σⱼ weightᵢⱼ · softplus(sᵢⱼ)] over groups as above. An answer's weight must be 0."""
+    scores = queries @ rivals.mT
+    true = _answers(scores).clone()
+    value = (softplus(scores, threshold=40) * weights).sum() + softplus(-true).sum() if measure else None
+    slopes = scores.clamp_(min=_LOWEST_LOGIT).sigmoid_().mul_(weights)
+    _answers(slopes).copy_(true.sigmoid() - 1)
+    return Loss(value, slopes @ rivals, slopes.mT @ queries)
 
 
 def multilabel_loss(
@@ -100,5 +122,5 @@ def add_cubic_penalty(gradient: Tensor, rows: Tensor, used: Tensor, weight: floa
     gradient.addcmul_(rows.abs().mul_(rows), uses[:, None], value=3 * weight)
 
 
-def _gradients(slopes: Tensor, queries: Tensor, candidates: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    return product(slopes, candidates).to(dtype), product(slopes.T, queries).to(dtype)
+def _answers(scores: Tensor) -> Tensor:
+    return scores.diagonal(dim1=1, dim2=2)

@@ -12,6 +12,8 @@ from tercet.links.embedding.batches import Batch
 from tercet.links.embedding.recipes import Settings
 from tercet.links.models import Model
 
+RELATION_STRIDE = 4
+
 
 @dataclass(frozen=True)
 class Gradients:
@@ -34,12 +36,12 @@ class Oversampling(NamedTuple):
 class Objective:
     """Σ over questions of: the strategy's loss + relation_weight · relation loss + n3 · Σ|x|³ over the rows used.
 
-    The reported loss is the first term alone.
+    The reported loss is the first term alone. `warmth` multiplies the relations' penalty.
     """
 
     def __init__(self, model: Model, settings: Settings, entities: int) -> None:
         self._model, self._settings, self._entities = model, settings, entities
-        self.n3 = settings.n3
+        self.n3, self.warmth = settings.n3, 1.0
         self.oversampling: Oversampling | None = None
         self._device = model.entities.device
         low = settings.bfloat16 and has_fast_bfloat16(self._device)
@@ -53,21 +55,26 @@ class Objective:
         relations = relation_rows.index_select(0, relation_places).requires_grad_()
 
         queries = self._model(heads, relations)
-        loss = self._entity_loss(batch, queries.detach(), entity_rows, head_places, measure)
+        if batch.groups is None:
+            loss = self._loss_among_all(batch, queries.detach(), entity_rows, head_places, measure)
+        else:
+            loss = self._loss_in_groups(batch, queries.detach(), entity_rows, heads.detach(), head_places, measure)
         total = _Dot.apply(queries, loss.query_gradient)
         if settings.relation_weight:
-            # One direction of each fact, at twice the weight, stands for both.
-            pairs = self._model.relation_query(*heads.unflatten(0, (2, half)))
+            # One direction of a fact stands for both and, where the entities' loss is cheap, one fact for several.
+            stride = 1 if batch.groups is None else RELATION_STRIDE
+            weight = 2 * stride * settings.relation_weight
+            pairs = self._model.relation_query(*heads.unflatten(0, (2, half))[:, ::stride])
             extra = losses.softmax_loss(
                 pairs.detach(),
                 relation_rows,
-                relation_places[:half],
+                relation_places[:half:stride],
                 correction=self._here(batch.relation_rows.correction),
                 dtype=self._dtype,
                 measure=False,
             )
-            total = total + _Dot.apply(pairs, extra.query_gradient.mul_(2 * settings.relation_weight))
-            relation_gradient = extra.candidate_gradient.mul_(2 * settings.relation_weight)
+            total = total + _Dot.apply(pairs, extra.query_gradient.mul_(weight))
+            relation_gradient = extra.candidate_gradient.mul_(weight)
         else:
             relation_gradient = torch.zeros_like(relation_rows)
 
@@ -77,34 +84,45 @@ class Objective:
         if self.n3:
             roles = 1 if batch.answers is not None else 2  # the head of one question is the answer to another
             losses.add_cubic_penalty(entity_gradient, entity_rows, head_places, roles * self.n3)
-            losses.add_cubic_penalty(relation_gradient, relation_rows, relation_places, self.n3)
+            losses.add_cubic_penalty(relation_gradient, relation_rows, relation_places, self.warmth * self.n3)
         tables = {"entities": entity_gradient, "relations": relation_gradient}
         return Gradients(loss.value, tables | dict(zip(self._shared, shared, strict=True)))
 
-    def _entity_loss(self, batch: Batch, queries: Tensor, rows: Tensor, heads: Tensor, measure: bool) -> losses.Loss:
+    def _loss_among_all(self, batch: Batch, queries: Tensor, rows: Tensor, heads: Tensor, measure: bool) -> losses.Loss:
         if batch.answers is not None:
             return losses.multilabel_loss(queries, rows, batch.answers, dtype=self._dtype, measure=measure)
-        answers, correction = heads.roll(len(heads) // 2), self._here(batch.entity_rows.correction)
+        offsets = self._head_start(torch.arange(len(rows)), heads, slice(None))
+        answers = heads.roll(len(heads) // 2)
+        return losses.softmax_loss(queries, rows, answers, offsets=offsets, dtype=self._dtype, measure=measure)
+
+    def _loss_in_groups(
+        self, batch: Batch, queries: Tensor, rows: Tensor, heads: Tensor, head_places: Tensor, measure: bool
+    ) -> losses.Loss:
+        places, correction = map(self._here, batch.groups or ())
+        rivals = rows.index_select(0, places.flatten()).unflatten(0, places.shape)
+        queries, heads, asking = (each.unflatten(0, (len(places), -1)) for each in (queries, heads, head_places))
+        answers, corrections = places[:, : asking.shape[1], None], correction[:, None].to(rows.dtype)
+        is_answer, gradient = answers == places[:, None], torch.zeros_like(rows)
         if self._settings.strategy == "negative":
             # In expectation, the sum over `negatives` entities drawn evenly for each question.
-            stands_for = rows.new_ones(len(rows)) if correction is None else correction.exp()
-            weights = stands_for * (self._settings.negatives / self._entities)
-            return losses.logistic_loss(queries, rows, answers, weights=weights, dtype=self._dtype, measure=measure)
-        offsets = None
-        if self.oversampling is not None:
-            ids = torch.arange(self._entities) if batch.entity_rows.ids is None else batch.entity_rows.ids
-            is_new = self._here(ids >= self.oversampling.first).to(rows.dtype)
-            offsets = torch.outer((1 - is_new[heads]) * self.oversampling.log_factor, is_new)
-        return losses.softmax_loss(
-            queries,
-            rows,
-            answers,
-            correction=correction,
-            certain=heads,
-            offsets=offsets,
-            dtype=self._dtype,
-            measure=measure,
-        )
+            weights = corrections.exp() * (self._settings.negatives / self._entities) * ~is_answer
+            loss = losses.logistic_loss(queries, rivals, weights, measure=measure)
+        else:
+            is_answer = torch.cat([is_answer, answers == asking[..., None]], 2)
+            offsets = self._head_start(batch.entity_rows.ids, asking, places)
+            loss, of_heads = losses.grouped_softmax_loss(
+                queries, heads, rivals, corrections, is_answer, offsets=offsets, measure=measure
+            )
+            gradient.index_add_(0, head_places, of_heads.flatten(0, 1))
+        gradient.index_add_(0, places.flatten(), loss.candidate_gradient.flatten(0, 1))
+        return losses.Loss(loss.value, loss.query_gradient.flatten(0, 1), gradient)
+
+    def _head_start(self, ids: Any, heads: Tensor, rivals: Tensor | slice) -> Tensor | None:
+        """For each of the heads and each rival, which are positions in `ids`."""
+        if self.oversampling is None:
+            return None
+        is_new = self._here(ids >= self.oversampling.first).to(self._model.entities.dtype)
+        return (1 - is_new[heads]).unsqueeze(-1) * self.oversampling.log_factor * is_new[rivals].unsqueeze(-2)
 
     def _here(self, tensor: Any) -> Any:
         return None if tensor is None else tensor.to(self._device, non_blocking=True)

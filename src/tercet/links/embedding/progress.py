@@ -9,7 +9,7 @@ from tercet.progress import Progress
 
 def follow(progress: Progress, title: str, trainer: Trainer) -> AbstractContextManager[Callable[[], None]]:
     """Gives the function to call after each step."""
-    per_epoch = len(trainer.batches)
+    per_epoch = len(trainer.course.batches)
     return progress.steps(
         trainer.settings.epochs * per_epoch,
         lambda: _state(title, trainer),

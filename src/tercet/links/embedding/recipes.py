@@ -15,6 +15,7 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
 # With one relation, neighbourhoods say most of what an embedding can, and the time is better spent on the blend.
 _PLAIN_DIM, _PLAIN_FACTS_SEEN, _PLAIN_EPOCHS = 64, 50_000, 12
 _LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
+_NEGATIVES, _LARGEST_BATCH = 32, 2048
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 # These give a graph of thousands of facts all of its trials, and one of 300,000 about ten processor minutes.
 _SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 1.7e13
@@ -44,6 +45,15 @@ class Settings:
     ensemble_start: int
     growth: float
     trigger: float
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.strategy in ("sampled", "negative")
+
+    @property
+    def group_size(self) -> int:
+        """Under a sampled strategy, the facts whose answers are each other's rivals."""
+        return min(self.batch_size, max(_NEGATIVES, self.negatives))
 
 
 def choose_settings(options: TrainOptions, split: TrainingSplit) -> Settings:
@@ -86,9 +96,10 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
     entities, facts = len(graph.entities), len(graph.triples)
     density = facts / entities
     sparse = density < 5
-    batch_size = options.batch_size or min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
-    negatives = options.negatives or (512 if sparse else 128)
-    strategy = options.strategy or ("1vsall" if entities <= 2 * batch_size + negatives else "sampled")
+    strategy = options.strategy or ("1vsall" if entities <= (1024 if sparse else 640) else "sampled")
+    batch_size = min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
+    if strategy in ("sampled", "negative"):  # its steps are light, so a larger graph spreads Python's cost over more
+        batch_size = max(batch_size, min(_NEGATIVES * round(facts**0.5 / 24), _LARGEST_BATCH))
     softmax = strategy in ("1vsall", "sampled")
     best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
@@ -103,7 +114,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
         epochs=epochs,
         stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,
-        negatives=negatives,
+        negatives=_NEGATIVES,
         batch_size=batch_size,
         optimizer="adagrad",
         rate=0.01 if options.optimizer == "adam" else {"rescal": 0.1, "tucker": 0.1}.get(options.model, 0.4),
@@ -119,8 +130,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
 
 def rows_scored(settings: Settings, entities: int) -> int:
     """The entities that a step scores each question against."""
-    sampled = settings.strategy in ("sampled", "negative")
-    return min(entities, 2 * settings.batch_size + settings.negatives) if sampled else entities
+    return settings.group_size + settings.negatives if settings.is_sampled else entities
 
 
 def epoch_work(settings: Settings, graph: Graph) -> float:

@@ -5,8 +5,9 @@ from itertools import cycle
 from typing import Any
 
 from tercet.graph.split import TrainingSplit
+from tercet.links.embedding.job import Job
 from tercet.links.embedding.recipes import Settings, epoch_work, search_work
-from tercet.links.embedding.trained import Embedding, Job, join_models
+from tercet.links.embedding.trained import Embedding, join_models
 from tercet.links.embedding.validation import Validator
 from tercet.links.options import TrainOptions
 
@@ -26,7 +27,7 @@ def search(
     job: Job, split: TrainingSplit, settings: Settings, options: TrainOptions
 ) -> tuple[Embedding, list[dict[str, Any]]]:
     """The joined embedding, and an account of each trial."""
-    validator = Validator(split, settings.seed, job.shards)
+    validator = Validator(split, settings.seed)
     variations = cycle([pair for pair in _VARIATIONS if getattr(options, pair[0]) is None] or [("rate", 1)])
     trials: list[Embedding] = []
     scores: list[float] = []

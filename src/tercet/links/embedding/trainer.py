@@ -9,110 +9,120 @@ import torch
 from torch import Tensor
 
 from tercet.errors import TercetError
-from tercet.graph.graph import Graph
-from tercet.graph.index import index_near
-from tercet.graph.split import TrainingSplit
-from tercet.links.embedding.batches import Batch, FactBatches, KeyBatches
+from tercet.links.embedding.batches import Batch, Pause
+from tercet.links.embedding.course import Course, Start
 from tercet.links.embedding.objective import Objective
 from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.embedding.recipes import Settings, rows_scored, steered_n3
-from tercet.links.embedding.validation import Validator
-from tercet.links.models import MODELS, Model, with_weights
-from tercet.links.ranking import metrics
-from tercet.links.shards import ALONE, Shards
+from tercet.links.models import Model, with_weights
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
 
 _MEASURE_EVERY = 16  # steps between those whose loss is worked out
-_START_BLOCK = 1 << 14  # rows drawn from one seed, so that the start does not depend on the number of processes
 _LEAST_GAIN = 0.002  # of validation MRR, as a share, over the last third of training
 _NEAR_BEST = 0.98  # later epochs are preferred within the noise of a validation sample
 _STILL_WAKING = 1.0  # a model this underconfident has not left its tiny start, and may be on a plateau before it learns
-_FEWEST_STEPS = 400
+_FEWEST_STEPS, _FEWEST_CHECKS = 400, 5
+_FIRST_SQUARES = {
+    "entities": 0.01,
+    "relations": 1.0,
+}  # from 0, the faintest gradient would make a full step
+_WARMING_EPOCHS = 2  # the relations' penalty rises over these, or it would shrink them before the entities have moved
 
 
 class Trainer:
     """Epoch by epoch. Each epoch draws from its own seed, so the tensors and `history` are all that a resume needs."""
 
-    def __init__(self, split: TrainingSplit, settings: Settings, device: torch.device, shards: Shards = ALONE) -> None:
-        graph = split.graph
-        self.settings, self.shards, self.entities = settings, shards, len(graph.entities)
-        self.model = _starting_model(graph, settings, shards).to(device)
+    def __init__(self, course: Course, settings: Settings, device: torch.device) -> None:
+        self.settings, self.course, self.partition = settings, course, course.partition
+        self.model = course.starting_model(settings).to(device)
         self.history: list[dict[str, Any]] = []
-        self.validator = Validator(split, settings.seed, shards) if len(split.valid) else None
-        self.batches = _batches(graph, graph.triples, settings)
-        self._valid_batches = None
-        if settings.ensemble == "triggered" and self.validator is not None:
-            self._valid_batches = _batches(graph, self.validator.triples, settings)
-        self.objective = Objective(self.model, settings, self.entities)
-        parameters = dict(self.model.named_parameters())
-        self.optimizer = RowOptimizer(parameters, settings.optimizer, settings.rate, settings.batch_size)
-
-        self._snapshots = 1
-        if settings.ensemble == "polynomial":
-            # A snapshot passes over the whole table, so there are fewer where an epoch touches each row less often.
-            self._snapshots = min(4, len(self.batches), max(1, len(graph.triples) // self.entities))
+        self.objective = Objective(self.model, settings, self.partition.entities)
+        self._warms_up = settings.strategy == "sampled"
+        parameters, by_row = dict(self.model.named_parameters()), _FIRST_SQUARES if self._warms_up else {}
+        self.optimizer = RowOptimizer(parameters, settings.optimizer, settings.rate, settings.batch_size, by_row)
         self.ensemble = ParameterEnsemble(
             self.model,
-            start=settings.ensemble_start * self._snapshots,
+            start=settings.ensemble_start * course.snapshots,
             growth=settings.growth if settings.ensemble == "exponential" else 1.0,
             power=2 if settings.ensemble == "polynomial" else 0,
             trigger=settings.trigger if settings.ensemble == "triggered" else None,
         )
         # With early stopping, the ensemble as it last stood at or near its best.
         self.kept: dict[str, Tensor] = {}
-        if settings.stops_early and self.validator is not None:
+        if settings.stops_early and course.validator is not None:
             self.kept = {name: torch.zeros_like(weight) for name, weight in self.model.state_dict().items()}
-        self._check_every = self._epochs_between_checks(len(graph.triples))
+        self._check_every = self._epochs_between_checks()
 
     @property
     def finished(self) -> bool:
         return len(self.history) >= self.settings.epochs or (self.settings.stops_early and self._has_levelled_off())
 
+    def take_over(self, start: Start | None) -> None:
+        """Go on from an earlier training, which only the first process has."""
+        tables: list[Tensor | None] = [None, None]
+        if start is not None:
+            weights, squares = dict(start.weights), dict(start.squares)
+            tables = [weights.pop("entities"), squares.pop("entities")[:, None]]
+            start = start._replace(weights=weights, squares=squares)
+        shared: Start = self.partition.shards.from_leader(start)
+        for table, own in zip(tables, (self.model.entities.data, self.optimizer.squares("entities")), strict=True):
+            self.partition.deal_rows(table, own)
+        self.model.entities.mul_(shared.entity_scale)
+        for name, before in shared.weights.items():
+            self.model.state_dict()[name][: len(before)] = before
+            self.optimizer.squares(name)[: len(before)] = shared.squares[name].unsqueeze(-1)
+        self.objective.oversampling, self._warms_up = shared.oversampling, False
+
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """One pass over the facts. Returns its entry in `history`."""
-        epoch, steps = len(self.history) + 1, len(self.batches)
-        snapshot_steps = {steps * part // self._snapshots - 1 for part in range(1, self._snapshots)}
+        course, epoch = self.course, len(self.history) + 1
+        steps, step = len(course.batches), 0
         self.objective.n3 = self._next_n3()
         totals = self.model.entities.new_zeros(2)  # loss and questions
-        for step, batch in enumerate(self.batches.epoch(self._rng(epoch), self.shards)):
-            self._step(batch, (epoch - 1) * steps + step, totals if step % _MEASURE_EVERY == 0 else None)
-            if step in snapshot_steps:
-                self.ensemble.update()
+        for batch in course.batches.epoch(self._rng(epoch)):
+            if isinstance(batch, Pause):
+                self._pause(batch)
+                continue
+            steps_done = (epoch - 1) * steps + step
+            if self._warms_up:
+                self.objective.warmth = min(1.0, steps_done / (_WARMING_EPOCHS * steps))
+            self._step(batch, steps_done, totals if step % _MEASURE_EVERY == 0 else None)
+            step += 1
             on_step()
         entry: dict[str, Any] = {"epoch": epoch, "n3": self.objective.n3, "loss": self._mean_loss(totals, epoch)}
-        if self._valid_batches is not None:
+        if course.valid_batches is not None:
             totals.zero_()
-            for batch in self._valid_batches.epoch(self._rng(0), self.shards):
-                self._step(batch, None, totals)
+            for batch in course.valid_batches.epoch(self._rng(0)):
+                if isinstance(batch, Batch):
+                    self._step(batch, None, totals)
             entry["valid_loss"] = self._mean_loss(totals, epoch)
         if self.settings.ensemble != "none":
             self.ensemble.update(train_loss=entry["loss"], valid_loss=entry.get("valid_loss"))
-        if self.validator is not None and (epoch % self._check_every == 0 or epoch == self.settings.epochs):
-            entry |= self.validator.check(self._averaged())
+        if course.validator is not None and (epoch % self._check_every == 0 or epoch == self.settings.epochs):
+            entry |= course.validator.check(self._averaged(), self.partition)
             best = max((earlier.get("mrr", 0) for earlier in self.history), default=0)
             entry["kept"] = not self.kept or entry["mrr"] >= _NEAR_BEST * best
             if self.kept and entry["kept"]:
                 for name, tensor in self.ensemble.tensors().items():
                     self.kept[name].copy_(tensor)
-            differs = self.ensemble.members > 0
-            entry["last_mrr"] = metrics(self.validator.ranks(self.model))["mrr"] if differs else entry["mrr"]
+            entry["last_mrr"] = entry["mrr"]
+            if self.ensemble.members:
+                entry["last_mrr"] = float(np.mean(1 / course.validator.ranks(self.model, self.partition)))
         self.history.append(entry)
         return entry
 
-    def delivered(self) -> Model:
-        """The result of a finished training. It shares the trainer's tensors."""
-        return with_weights(self.settings.model, self.kept) if self.kept else self._averaged()
+    def delivered(self) -> dict[str, Tensor]:
+        """The weights of a finished training, not copied."""
+        return self.kept or self.ensemble.tensors()
 
     def _averaged(self) -> Model:
         return with_weights(self.settings.model, self.ensemble.tensors())
 
     def _step(self, batch: Batch, steps_done: int | None, totals: Tensor | None) -> None:
         """Add the batch's loss to `totals` if given, and update the weights unless `steps_done` is None."""
-        model, shards = self.model, self.shards
-        entity_ids, relation_ids = batch.entity_rows.ids, batch.relation_rows.ids
-        entity_rows = shards.fetch(model.entities, entity_ids, self.entities)
-        relation_rows = ALONE.fetch(model.relations, relation_ids, len(model.relations))
+        entity_ids, entity_rows = _rows(self.model.entities, batch.entity_rows.ids)
+        relation_ids, relation_rows = _rows(self.model.relations, batch.relation_rows.ids)
         gradients = self.objective(batch, entity_rows, relation_rows, measure=totals is not None)
         if totals is not None and gradients.loss is not None:
             totals[0] += gradients.loss
@@ -121,18 +131,23 @@ class Trainer:
             return
         touched = {"entities": (entity_ids, entity_rows), "relations": (relation_ids, relation_rows)}
         for name, gradient in gradients.by_name.items():
-            ids, rows = touched.get(name, (None, None))
-            gradient = shards.sum_(gradient.contiguous())
-            if name == "entities" and shards.count > 1:
-                owned, ids = shards.locate(torch.arange(self.entities) if ids is None else ids, self.entities)
-                gradient, rows = gradient[owned], entity_rows[owned]
-            ids = None if ids is None else ids.to(gradient.device, non_blocking=True)
-            self.optimizer.step(name, gradient, steps_done, ids, rows)
+            self.optimizer.step(name, gradient, steps_done, *touched.get(name, (None, None)))
+
+    def _pause(self, pause: Pause) -> None:
+        if pause is Pause.SNAPSHOT:
+            self.ensemble.update()
+            return
+        state, shards = self.model.state_dict() | self.optimizer.state, self.partition.shards
+        for name, tensor in state.items():
+            if pause is Pause.ROTATE and name.endswith("entities"):
+                self.partition.rotate(tensor)
+            elif pause is Pause.AVERAGE and not name.endswith("entities"):
+                shards.sum_(tensor).div_(shards.count)
 
     def _mean_loss(self, totals: Tensor, epoch: int) -> float:
         # Not every step's loss is measured, so the weights are checked too.
         weights = torch.stack([weight.detach().sum() for weight in self.model.parameters()]).sum()
-        loss, questions, weights = self.shards.sum_(torch.cat([totals, weights[None]])).tolist()
+        loss, questions, weights = self.partition.shards.sum_(torch.cat([totals, weights[None]])).tolist()
         if not (math.isfinite(loss) and math.isfinite(weights)):
             raise TercetError(
                 f"the loss turned NaN or infinite in epoch {epoch}: try a rate below {self.settings.rate}"
@@ -146,20 +161,20 @@ class Trainer:
         return steered_n3(last["n3"], last["underconfidence"]) if "underconfidence" in last else last["n3"]
 
     def _rng(self, epoch: int) -> np.random.Generator:
-        return stream(self.settings.seed, "epoch", epoch)
+        return stream(self.settings.seed, "epoch", epoch, self.partition.shards.rank)
 
-    def _epochs_between_checks(self, facts: int) -> int:
+    def _epochs_between_checks(self) -> int:
         """Enough that validation takes about a tenth of the time, going by the scores that each works out."""
-        if self.validator is None:
+        if (validator := self.course.validator) is None:
             return 1
-        scored = rows_scored(self.settings, self.entities)
-        validating = len(self.validator.triples) * (self.validator.candidates + 200)
-        return max(1, min(round(5 * validating / (facts * (scored + 200))), self.settings.epochs // 3))
+        training = self.course.facts * (rows_scored(self.settings, self.partition.entities) + 200)
+        validating = len(validator.triples) * (validator.candidates + 200)
+        return max(1, min(round(5 * validating / training), self.settings.epochs // _FEWEST_CHECKS))
 
     def _has_levelled_off(self) -> bool:
         epoch = len(self.history)
         if (
-            epoch * len(self.batches) < _FEWEST_STEPS
+            epoch * math.ceil(self.course.facts / self.settings.batch_size) < _FEWEST_STEPS
             or self.history[-1].get("underconfidence", math.inf) > _STILL_WAKING
         ):
             return False
@@ -169,30 +184,9 @@ class Trainer:
         return len(earlier) >= 2 and max(recent) < max(earlier) * (1 + _LEAST_GAIN)
 
 
-def _batches(graph: Graph, triples: np.ndarray, settings: Settings) -> FactBatches | KeyBatches:
-    if settings.strategy == "kvsall":
-        return KeyBatches(triples, index_near(graph, triples[:, ::2], graph.triples, triples), settings.batch_size)
-    sizes = len(graph.entities), len(graph.relations), settings.batch_size
-    return FactBatches(triples, *sizes, None if settings.strategy == "1vsall" else settings.negatives)
-
-
-@torch.no_grad()
-def _starting_model(graph: Graph, settings: Settings, shards: Shards) -> Model:
-    own = shards.own(len(graph.entities))
-    model = MODELS[settings.model](own.stop - own.start, 2 * len(graph.relations), settings.dim, settings.normalised)
-
-    def draw(shape: tuple[int, ...], name: str, *substream: int) -> Tensor:
-        seed = int(stream(settings.seed, name, *substream).integers(1 << 62))
-        return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-    for first in range(own.start - own.start % _START_BLOCK, own.stop, _START_BLOCK):
-        block = draw((min(_START_BLOCK, len(graph.entities) - first), settings.dim), "entity start", first)
-        start, stop = max(first, own.start), min(first + _START_BLOCK, own.stop)
-        model.entities[start - own.start : stop - own.start] = (
-            block[start - first : stop - first] * settings.start_scale
-        )
-    model.relations.copy_(draw(model.relations.shape, "relation start") * settings.start_scale)
-    for number, weight in enumerate(model.parameters(recurse=False)):
-        if weight.requires_grad:  # a core that all relations share
-            weight.copy_(draw(weight.shape, "core start", number) / math.sqrt(weight[0].numel()))
-    return model
+def _rows(table: Tensor, ids: Tensor | None) -> tuple[Tensor | None, Tensor]:
+    """The ids on the table's device, and their rows. None is all of them."""
+    if ids is None:
+        return None, table
+    ids = ids.to(table.device, non_blocking=True)
+    return ids, table.index_select(0, ids)

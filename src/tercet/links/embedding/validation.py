@@ -11,66 +11,69 @@ from tercet.graph.arrays import occur_in, sample_rows
 from tercet.graph.index import both_directions, index_near
 from tercet.graph.roles import Roles
 from tercet.graph.split import TrainingSplit
+from tercet.links.embedding.partition import Partition
 from tercet.links.models import Model
 from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds, require_finite
-from tercet.links.shards import ALONE, Shards
 
 MAX_FACTS, MAX_CANDIDATES = 2_000, 50_000
+_SAMPLED_CANDIDATES = 20_000  # of a graph that has more
 _FACTS_FOR_CONFIDENCE = 1000
 
 
 class Validator:
-    """Ranks are filtered by training and validation facts, and by any that are `also_true`."""
+    """Ranks are filtered by training and validation facts, and by any that are `also_true`.
 
-    def __init__(
-        self, split: TrainingSplit, seed: int, shards: Shards = ALONE, also_true: np.ndarray | None = None
-    ) -> None:
+    With a `partition`, the model has one process's entities, and the processes share the questions.
+    """
+
+    def __init__(self, split: TrainingSplit, seed: int, also_true: np.ndarray | None = None) -> None:
         graph, valid = split.graph, split.graph.stated_by(split.valid)
-        self._entities, self._shards = len(graph.entities), shards
-        new = valid[~occur_in(valid, graph.triples)]  # an event that recurs would reward learning by heart
+        self._entities = entities = len(graph.entities)
+        stated = graph.triples[np.isin(graph.triples[:, 0], valid[:, 0])]
+        new = valid[~occur_in(valid, stated)]  # an event that recurs would reward learning by heart
         self.triples = sample_rows(new if len(new) else valid, MAX_FACTS, seed)
         self._facts = facts = both_directions(self.triples).astype(np.int64)
-        candidates = np.union1d(sample_rows(np.arange(self._entities), MAX_CANDIDATES, seed), facts[:, 2])
-        self.candidates = len(candidates)
-        own = shards.own(self._entities)
-        self._columns = candidates[(candidates >= own.start) & (candidates < own.stop)]
-        self._rows = torch.from_numpy(self._columns - own.start)
+        drawn = sample_rows(np.arange(entities), entities if entities <= MAX_CANDIDATES else _SAMPLED_CANDIDATES, seed)
+        self._columns = np.union1d(drawn, facts[:, 2])  # which has each head too
+        self.candidates = len(self._columns)
         self._blocks = blocks(facts[:, 1], self.candidates)
         self._roles = Roles.of(graph, valid)
 
-        trained = np.zeros(self._entities, bool)
+        trained = np.zeros(entities, bool)
         trained[graph.triples[:, 0]] = trained[graph.triples[:, 2]] = True
         self._learnable = torch.from_numpy(trained[facts[:, 0]] & trained[facts[:, 2]])
         true = index_near(graph, facts[:, 0], graph.triples, valid, valid[:0] if also_true is None else also_true)
-        self._filters = [FilteredRanks.of(facts[block], true, self._columns, shards) for block in self._blocks]
+        self._filters = [FilteredRanks.of(facts[block], true, self._columns) for block in self._blocks]
 
-    def ranks(self, model: Model) -> np.ndarray:
-        pairs = zip(self._filters, self._scores(model), strict=True)
-        return np.concatenate([filtered.ranks(scores) for filtered, scores in pairs])
+    def ranks(self, model: Model, partition: Partition | None = None) -> np.ndarray:
+        partition, ranks = partition or Partition(self._entities), np.zeros(len(self._facts))
+        for block, filtered, scores in self._scores(model, partition):
+            ranks[block] = filtered.ranks(scores)
+        return partition.shards.sum_(torch.from_numpy(ranks).to(model.entities.device)).cpu().numpy()
 
-    def check(self, model: Model) -> dict[str, float]:
+    def check(self, model: Model, partition: Partition | None = None) -> dict[str, float]:
         """`mrr`, and `underconfidence`: the share by which one Newton step on the loss would scale all scores up.
 
         A model that is held back too much is underconfident; one that has learnt its facts by heart is not.
         """
-        reciprocal_ranks = slope = curvature = 0.0
-        for block, filtered, scores in zip(self._blocks, self._filters, self._scores(model), strict=True):
-            reciprocal_ranks += float(np.sum(1 / filtered.ranks(scores)))
+        partition, sums = partition or Partition(self._entities), model.entities.new_zeros(3, dtype=torch.float64)
+        for block, filtered, scores in self._scores(model, partition):
+            sums[0] += np.sum(1 / filtered.ranks(scores))
             rows = self._learnable[block].nonzero()[:: max(1, len(self._facts) // _FACTS_FOR_CONFIDENCE), 0]
-            margins = filtered.margins(scores)[rows].clamp_(-40, 40)
+            margins = filtered.margins(scores, rows).clamp_(-40, 40)
             odds = margins.exp()
             moments = torch.stack([odds.sum(1), odds.mul_(margins).sum(1), odds.mul_(margins).sum(1)])
-            total, first, second = self._shards.sum_(moments).double()
+            total, first, second = moments.double()
             total += 1  # the fact's own tail, whose margin is 0
-            slope -= float((first / total).sum())
-            curvature += float((second / total - (first / total) ** 2).sum())
+            sums[1] -= (first / total).sum()
+            sums[2] += (second / total - (first / total) ** 2).sum()
+        reciprocal_ranks, slope, curvature = partition.shards.sum_(sums).tolist()
         return {"mrr": reciprocal_ranks / len(self._facts), "underconfidence": slope / max(curvature, 1e-9)}
 
     @torch.no_grad()
-    def _scores(self, model: Model) -> Iterator[Tensor]:
-        table = model.entities if self.candidates == self._entities else model.entities[self._rows]
-        heads, relations, _ = torch.from_numpy(self._facts).T
-        head_rows = self._shards.fetch(model.entities, heads, self._entities)
-        for block in self._blocks:
-            scores = require_finite(product(model(head_rows[block], model.relations[relations[block]]), table.T))
-            yield keep_to_kinds(scores, self._roles, self._facts[block, 1], self._columns)
+    def _scores(self, model: Model, partition: Partition) -> Iterator[tuple[np.ndarray, FilteredRanks, Tensor]]:
+        table, own = partition.fetch(model.entities, self._columns), partition.shards.own(len(self._blocks))
+        heads, relations = np.searchsorted(self._columns, self._facts[:, 0]), self._facts[:, 1]
+        for block, filtered in zip(self._blocks[own], self._filters[own], strict=True):
+            scores = require_finite(product(model(table[heads[block]], model.relations[relations[block]]), table.T))
+            yield block, filtered, keep_to_kinds(scores, self._roles, relations[block], self._columns)
