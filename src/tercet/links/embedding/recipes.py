@@ -103,7 +103,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
     softmax = strategy in ("1vsall", "sampled")
     best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    dim = 128 if sparse or entities > 100_000 else 256
+    dim = 128 if sparse or entities > 100_000 or facts > 500_000 else 256
     if len(graph.relations) == 1 and options.paths and not best and fits_dense(graph):
         dim, budget = _PLAIN_DIM, min(budget, max(round(_PLAIN_FACTS_SEEN / facts), _PLAIN_EPOCHS))
     epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
