@@ -9,16 +9,22 @@ from tercet.graph.split import Split
 from tercet.io.facts.account import time_text
 from tercet.links.evidence.source import MOST_DENSE_ENTITIES, MOST_DENSE_FACTS, Source, fits_dense
 from tercet.links.options import TrainOptions
+from tercet.links.scoring.blend import Blend
 
 _FEW_RELATIONS = 5
 
 
 def account_of_evidence(
-    graph: Graph, sources: Sequence[Source], blended: bool, gains: Mapping[str, float]
+    graph: Graph, sources: Sequence[Source], blend: Blend | None, gains: Mapping[str, float]
 ) -> dict[str, Any]:
     """JSON values for the summary."""
-    used = [source.name for source in sources] if blended else []
-    evidence = {"used": used, "dropped": [name for name in gains if name not in used], "gains": dict(gains)}
+    used = [source.name for source in sources] if blend is not None else []
+    evidence: dict[str, Any] = {
+        "used": used,
+        "dropped": [name for name in gains if name not in used],
+        "gains": dict(gains),
+    }
+    evidence |= {"reads_embedding": blend is None or blend.reads_embedding}
     account: dict[str, Any] = {"evidence": evidence | {"too_large_for_walks": not fits_dense(graph)}}
     if graph.facts.weights is not None:
         use = "heavier facts count for more" if "weights" in used else "all facts count alike"
@@ -43,6 +49,8 @@ def describe_evidence(record: Mapping[str, Any], rules: int) -> str:
         return f"{rules:,} rules, for explanations only: the held-out facts support no blend"
     others = ", ".join(name for name in evidence["used"] if name != "rules")
     lines = [f"{rules:,} rules, blended with the embedding and with {others}"]
+    if not evidence.get("reads_embedding", True):
+        lines = [f"{rules:,} rules, blended with {others}; a small plain graph is ranked without the embedding"]
     if evidence["dropped"]:
         lines.append(f"left out, as they did not help on validation facts: {', '.join(evidence['dropped'])}")
     if evidence["too_large_for_walks"]:

@@ -20,11 +20,12 @@ from tercet.links.models import Model
 from tercet.links.options import TrainOptions
 from tercet.links.ranking import metrics
 from tercet.links.run import Refit, Run
-from tercet.links.scoring.blend_fitting import fit_blend
+from tercet.links.scoring.blend_fitting import fit_blend, refit_blend
 from tercet.links.scoring.calibration_fitting import Calibrator, calibrate_against
 from tercet.links.scoring.evaluation import evaluate, measures_anything
 from tercet.links.scoring.exercises import (
     Exercise,
+    even_folds,
     validation_exercise,
     validation_exercises,
     with_folds,
@@ -58,12 +59,13 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
 
     exercises, newcomers, gains = _blended_exercises(Job(job.device, job.progress), training, run.embedding, options)
     sources, blend = tuple(exercises[0].scorer.sources), exercises[0].scorer.blend
-    record |= account_of_evidence(split.graph, sources, blend is not None, gains)
+    record |= account_of_evidence(split.graph, sources, blend, gains)
     run = replace(run, sources=sources, blend=blend, record=record)
     if sources:
         job.progress.say(describe_evidence(record, rule_count(sources)))
+    run, folds = _with_refitted_blend(run, newcomers, options)
     if false is None:
-        run = _calibrated(run, exercises, newcomers, options)
+        run = _calibrated(run, exercises, folds, newcomers, options)
     else:
         exercise = validation_exercise(run.measured_scorer, training).with_mirrors_lent()
         verified = calibrate_against(exercise, false, options.seed)
@@ -101,13 +103,29 @@ def _refit(job: Job, split: Split, embedding: Embedding, options: TrainOptions) 
     return Refit(parts, refitted.collected(job.shards, len(whole.entities)))
 
 
-def _calibrated(run: Run, exercises: list[Exercise], newcomers: Exercise | None, options: TrainOptions) -> Run:
+def _with_refitted_blend(run: Run, newcomers: Exercise | None, options: TrainOptions) -> tuple[Run, list[Exercise]]:
+    """Where folds train no embedding, the delivered model gets a blend of its own, from folds of all that it knows."""
+    if run.refit is None or "test" not in run.refit.parts or run.blend is None or run.blend.reads_embedding:
+        return run, []
+    folds = even_folds(run.scorer, options)
+    blend = refit_blend(folds if newcomers is None else [*folds, newcomers], options)
+    for fold in folds:
+        fold.scorer.blend = blend
+    return replace(run, refit=replace(run.refit, blend=blend)), folds
+
+
+def _calibrated(
+    run: Run, exercises: list[Exercise], folds: list[Exercise], newcomers: Exercise | None, options: TrainOptions
+) -> Run:
+    """`folds` are those of the delivered model's own blend, if it has one."""
     calibrator = Calibrator(exercises, options)
     if (measured := calibrator.fit()) is None:
         return run
     delivered = measured
     if measured.meaning == "missing":
-        if run.refit is not None:
+        if folds and (fitted := (own := Calibrator(folds, options)).fit()) is not None:
+            delivered = own.refit(fitted, run.scorer, no_triples())
+        elif run.refit is not None:
             test = run.split.triples("test") if "test" in run.refit.parts else no_triples()
             delivered = calibrator.refit(measured, run.scorer, test)
         if newcomers is not None and run.blend is not None:
@@ -138,6 +156,8 @@ def _blended_exercises(job: Job, split: TrainingSplit, embedding: Embedding, opt
     newcomers = newcomer_exercise(scorer, split, options.seed)
     further = [] if newcomers is None else [newcomers]
     blend, sources, gains = fit_blend([exercise.with_mirrors_lent() for exercise in exercises] + further, options)
+    if blend is None:
+        exercises = [exercise for exercise in exercises if exercise.tests_embedding]
     for exercise in exercises + further:
         exercise.scorer.blend, exercise.scorer.sources = blend, sources
     return _Exercises(exercises, newcomers, gains)

@@ -17,10 +17,11 @@ from tercet.links.scoring.scorer import Scorer
 
 @dataclass(frozen=True)
 class Refit:
-    """An embedding that has learned these held-out parts too."""
+    """An embedding that has learned these held-out parts too, and a blend if one was fitted on them."""
 
     parts: tuple[str, ...]
     embedding: Embedding
+    blend: Blend | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class Run:
         """The delivered model's."""
         if self.refit is None:
             return self.measured_scorer
-        return Scorer(self.graph, self.refit.embedding.model, self.sources, self.blend)
+        return Scorer(self.graph, self.refit.embedding.model, self.sources, self.refit.blend or self.blend)
 
     @cached_property
     def measured_scorer(self) -> Scorer:

@@ -60,6 +60,8 @@ def write_run(run: Run, folder: RunFolder) -> None:
     if run.refit is not None:
         model["refit"] = {"parts": run.refit.parts}
         folder.write_arrays(_MEASURED, _weights(embedding))
+        if run.refit.blend is not None:
+            paths["refit_blend"] = _stored(run.refit.blend, _BLEND)
     if blend is not None:
         model["blend"] = {"linear": blend.linear_features, "network": blend.network_features}
         paths["blend"] = _stored(blend, _BLEND)
@@ -87,15 +89,11 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         raise InputError(f"the run has evidence of the kind {unknown[0]!r}: upgrade tercet", folder.path)
     sources = tuple(SOURCES[name].restore(paths.get(name, {}), split.graph) for name in model["sources"])
 
-    blend = refit = None
-    if described := model["blend"]:
-        blend = Blend(described["linear"], described["network"], 2 * relations).requires_grad_(False)
-        blend.load_state_dict({field: torch.from_numpy(paths["blend"][key]) for key, field in _BLEND.items()})
-
+    blend, refit_blend = (_blend(model["blend"], paths.get(key), relations) for key in ("blend", "refit_blend"))
     members = [Member(Settings(**_fields(each["settings"], _SETTINGS)), each["history"]) for each in model["members"]]
-    last = folder.map_tensors(_LAST)
+    last, refit = folder.map_tensors(_LAST), None
     if model["refit"]:
-        refit = Refit(tuple(model["refit"]["parts"]), _StoredEmbedding(members, weights, None, device))
+        refit = Refit(tuple(model["refit"]["parts"]), _StoredEmbedding(members, weights, None, device), refit_blend)
         weights = folder.map_tensors(_MEASURED)
     embedding = _StoredEmbedding(members, weights, last, device)
     return Run(
@@ -108,6 +106,14 @@ def read_run(folder: RunFolder, device: torch.device) -> Run:
         measured_calibration=_calibration(model, paths, "measured_calibration"),
         record=record,
     )
+
+
+def _blend(described: dict[str, Any] | None, arrays: dict[str, Any] | None, relations: int) -> Blend | None:
+    if not described or arrays is None:
+        return None
+    blend = Blend(described["linear"], described["network"], 2 * relations).requires_grad_(False)
+    blend.load_state_dict({field: torch.from_numpy(arrays[key]) for key, field in _BLEND.items()})
+    return blend
 
 
 def _calibration(model: dict[str, Any], paths: dict[str, dict[str, Any]], key: str) -> Calibration | None:

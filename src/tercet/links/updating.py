@@ -91,6 +91,7 @@ def _with_new_relations(run: Run) -> Run:
         run,
         sources=sources,
         blend=run.blend and run.blend.with_relations(2 * relations),
+        refit=run.refit and replace(run.refit, blend=run.refit.blend and run.refit.blend.with_relations(2 * relations)),
         calibration=run.calibration and run.calibration.with_relations(relations),
         measured_calibration=run.measured_calibration and run.measured_calibration.with_relations(relations),
     )

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tercet.graph.graph import Graph
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Masses, as_table, stepped
@@ -19,6 +20,10 @@ _STEPS, _SPARSE_STEPS = 8, 24
 _FLOORS = {"short": 1e-8, "long": 1e-8, "allocation": 0.01, "common": 1.0, "paths": 1.0}
 _PROPOSED = 60
 _REACH, _REACH_UNIT = "nearness.reach", 0.3
+
+
+def fits_nearness(graph: Graph) -> bool:
+    return len(graph.entities) <= _MOST_ENTITIES and len(graph.facts) <= _MOST_FACTS and graph.forecast is None
 
 
 class NearnessEvidence(SteppedSource):
@@ -36,7 +41,7 @@ class NearnessEvidence(SteppedSource):
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         graph = knowledge.graph
-        if len(graph.entities) > _MOST_ENTITIES or len(graph.facts) > _MOST_FACTS or graph.forecast is not None:
+        if not fits_nearness(graph):
             return None
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
 

@@ -28,7 +28,7 @@ class Inputs(NamedTuple):
 class Blend(nn.Module):
     """Each relation's own numbers are held near zero, so a rare relation goes by the shared ones.
 
-    It starts as the embedding's score alone.
+    It starts as the embedding's score alone, if it reads that.
     """
 
     def __init__(self, linear: Sequence[str], network: Mapping[str, float], directed_relations: int) -> None:
@@ -49,6 +49,10 @@ class Blend(nn.Module):
         linear = [name for source in sources for name in source.linear]
         network = {name: scale for source in sources for name, scale in source.network.items()}
         return Blend(linear, network, directed_relations)
+
+    @property
+    def reads_embedding(self) -> bool:
+        return SCORE in self.linear_features
 
     def forward(self, inputs: Inputs, relations: Tensor | int) -> Tensor:
         """For relations of shape (...), the scores (..., cells)."""

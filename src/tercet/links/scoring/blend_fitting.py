@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend import Blend
@@ -57,6 +58,8 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     """
     scorer, rng = exercises[0].scorer, stream(options.seed, "blend")
     kept, gains = list(scorer.sources), dict[str, float]()
+    if not all(each.tests_embedding for each in exercises):
+        kept = [source for source in kept if not isinstance(source, LikenessEvidence)]
     unblended = Fitted(None, [source for source in kept if not source.optional], gains)
     if (held_out := sum(len(each.triples) for each in exercises)) < FEWEST_FACTS:
         return unblended
@@ -88,6 +91,14 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
         further = tried / held_out, budget.facts / held_out
         lessons = lessons.joined(Lessons.of(exercises, kept, further, budget.rivals, (options.seed + 1) % 2**63))
     return Fitted(_descend(lessons, lessons.questions(), budget.steps, options.seed), kept, gains)
+
+
+def refit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend:
+    """Of the sources that their scorers have, on all of their facts."""
+    scorer, held_out = exercises[0].scorer, sum(len(each.triples) for each in exercises)
+    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), scorer.sources)
+    lessons = Lessons.of(exercises, list(scorer.sources), (0, 1), budget.rivals, options.seed)
+    return _descend(lessons, lessons.questions(), budget.steps, options.seed)
 
 
 def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:

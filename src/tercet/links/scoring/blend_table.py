@@ -43,6 +43,7 @@ class Lessons:
     """A table of some sources' features, with how often each question counts and whether trials set it aside."""
 
     sources: list[Source]
+    reads_embedding: bool
     directed_relations: int
     table: Table
     repeats: np.ndarray
@@ -54,7 +55,8 @@ class Lessons:
     ) -> Lessons:
         """From that span of each exercise's facts, in shares."""
         directed = exercises[0].scorer.known.directed_relations
-        blend, tables, repeats, aside = Blend.of([*sources, EmbeddingEvidence()], directed), [], [], []
+        reads_embedding = all(exercise.tests_embedding for exercise in exercises)
+        blend, tables, repeats, aside = _unfitted(sources, reads_embedding, directed), [], [], []
         for exercise in exercises:
             triples = exercise.triples[slice(*(math.ceil(share * len(exercise.triples)) for share in span))]
             is_asked = exercise.asks(facts := both_directions(triples))
@@ -65,11 +67,11 @@ class Lessons:
                 repeats.append(np.full(is_asked.sum(), exercise.weight))
                 aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])
         table = Table(*map(torch.cat, zip(*tables, strict=True)))
-        return Lessons(sources, directed, table, np.concatenate(repeats), np.concatenate(aside))
+        return Lessons(sources, reads_embedding, directed, table, np.concatenate(repeats), np.concatenate(aside))
 
     def blend(self) -> Blend:
         """Not yet fitted."""
-        return Blend.of([*self.sources, EmbeddingEvidence()], self.directed_relations)
+        return _unfitted(self.sources, self.reads_embedding, self.directed_relations)
 
     def questions(self, *, aside: bool | None = None) -> np.ndarray:
         """With repeats: all of them, or those that are or are not set aside."""
@@ -92,6 +94,10 @@ class Lessons:
         table = Table(*map(torch.cat, zip(self.table, other.table, strict=True)))
         repeats, is_aside = np.append(self.repeats, other.repeats), np.append(self.is_aside, other.is_aside)
         return replace(self, table=table, repeats=repeats, is_aside=is_aside)
+
+
+def _unfitted(sources: list[Source], reads_embedding: bool, directed_relations: int) -> Blend:
+    return Blend.of([*sources, EmbeddingEvidence()] if reads_embedding else sources, directed_relations)
 
 
 def tabulate(scorer: Scorer, facts: np.ndarray, true: np.ndarray, rivals: int, seed: int) -> Table:

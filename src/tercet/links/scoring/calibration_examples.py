@@ -92,7 +92,7 @@ class Sample:
 @torch.no_grad()
 def _looks(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
     """A cheap guess at how likely each triple is, from its embedding score and its questions' known answers."""
-    model, facts, scores = scorer.model, both_directions(triples), []
+    model, facts, scores = scorer.evidence_model, both_directions(triples), []
     for heads, relations, tails in (part.T for part in np.array_split(facts, 1 + len(facts) // _FACTS_AT_ONCE)):
         scores.append((model(model.entities[heads], model.relations[relations]) * model.entities[tails]).sum(1).cpu())
     answers = scorer.known.spans(facts[:, 0], facts[:, 1])[1]

@@ -9,9 +9,10 @@ import numpy as np
 from tercet.graph.arrays import occur_in
 from tercet.graph.forecasts import step_by_step
 from tercet.graph.graph import Facts, Graph
-from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, pooled, with_mirrors_lent
-from tercet.graph.mirrors import find_mirrors
+from tercet.graph.holdouts import HoldoutRule, draw_folds, hold_out, pooled, priorities, with_mirrors_lent
+from tercet.graph.mirrors import find_mirrors, mirror_families
 from tercet.graph.split import Holdout, Split, TrainingSplit
+from tercet.links.evidence.nearness import fits_nearness
 from tercet.links.evidence.source import fits_dense
 from tercet.links.models import Model
 from tercet.links.options import TrainOptions
@@ -23,6 +24,7 @@ _ENOUGH_FACTS = 3000  # a graph of one relation, whose embedding is cheap, gets 
 _FOLD_WORK = 1.1e11  # multiply-adds that training their embeddings may take: some 15 seconds
 _SMALL_GRAPH = 10_000  # facts: up to here, the folds that a blend cannot do without take a second or two each
 _FOLD_SHARE, _MOST_FOLDS, _FOLD_FACTS = 0.125, 7, 400
+_EVEN_FOLDS, _EVEN_FACTS = 10, 4000  # folds that train no embedding, and the facts at which they stop
 _MOST_WEIGHT = 8
 _OFTEN_MIRRORED = 0.5
 _LATEST_SHARE = 0.4  # of a dated graph's training facts: its one fold
@@ -41,6 +43,8 @@ class Exercise:
     weight: int = 1
     askers: np.ndarray | None = None
     """If not all, the entities whose questions are asked."""
+    tests_embedding: bool = True
+    """False if the scorer's embedding has learned the triples, so that nothing fitted on them may read it."""
 
     def asks(self, facts: np.ndarray) -> np.ndarray:
         """A mask over directed facts."""
@@ -94,8 +98,19 @@ def with_folds(
     exercises, graph = validation_exercises(scorer, split), split.graph
     held_out = sum(len(each.triples) for each in exercises)
     if graph.forecast is None:
+        is_plain = len(graph.relations) == len(graph.undirected) == 1 and fits_nearness(graph)
+        is_even = is_plain and 0 < held_out < _ENOUGH_FACTS
         count = _fold_count(graph, held_out, int(options.evidence_effort * _FOLD_WORK / work))
-        return _with_random_folds(exercises[0], split.valid, count, options.seed, train) if count else exercises
+        if not (is_even or count):
+            return exercises
+        # Drawn from the validation facts too, their graphs are about as dense as the training graph.
+        whole, test_share = (
+            replace(scorer, graph=pooled(Split(graph, split.valid), ["valid"])),
+            exercises[0].draw.test_share,
+        )
+        if is_even:
+            return _joined(exercises[0], even_folds(whole, options, test_share))
+        return _joined(exercises[0], _trained_folds(whole, count, options.seed, test_share, train, held_out))
     if held_out >= FEWEST_FACTS or len(graph.facts) > _SMALL_GRAPH:
         return exercises
     rule = HoldoutRule(share=_LATEST_SHARE, limit=_FOLD_FACTS, seed=options.seed, step=graph.forecast.step)
@@ -115,22 +130,52 @@ def _fold_count(graph: Graph, held_out: int, affordable: int) -> int:
     return min(count, _MOST_FOLDS)
 
 
-def _with_random_folds(
-    validation: Exercise, valid: Facts, count: int, seed: int, train: Callable[[int, Graph], Model]
-) -> list[Exercise]:
-    """They are drawn from the validation facts too, so that their graphs are about as dense as the training graph."""
-    scorer, held_out, test_share = validation.scorer, len(validation.triples), validation.draw.test_share
-    graph = pooled(Split(scorer.graph, valid), ["valid"])
-    masks, shares = draw_folds(graph, min(_FOLD_SHARE, _ENOUGH_FACTS / len(graph.facts)), count, seed)
-    if (total := sum(int(mask.sum()) for mask in masks)) + held_out < FEWEST_FACTS:
-        return [validation]
+def even_folds(scorer: Scorer, options: TrainOptions, test_share: float = 0.0) -> list[Exercise]:
+    """For a small plain graph, where neighbourhoods rank better without an embedding, so that no fold trains one.
+
+    Any fact may fall in them. To spare each entity's last one would thin the graph's core more than missing facts do.
+    """
+    graph = scorer.graph
+    wanted = math.ceil(options.evidence_effort * _EVEN_FACTS * _EVEN_FOLDS / len(graph.facts))
+    fold_of = (
+        np.unique(priorities(graph, mirror_families(graph), options.seed, "folds"), return_inverse=True)[1]
+        % _EVEN_FOLDS
+    )
     folds = []
-    for number, (mask, share) in enumerate(zip(masks, shares, strict=True), 1):
-        others, held = graph.with_facts(graph.facts[~mask]), Facts(graph.facts.triples[mask]).distinct()
-        draw = Holdout("seed", ("valid",), share * (1 - test_share), test_share)
-        without = replace(scorer, graph=others, model=train(number, others))
-        folds.append(Exercise(without, held.triples, graph.stated_by(held), draw))
+    for number in range(min(wanted, _EVEN_FOLDS)):
+        fold = _fold(scorer, fold_of == number, 1 / _EVEN_FOLDS, test_share)
+        is_open = (fold.scorer.known.degrees[fold.triples[:, ::2]] > 0).all(1)
+        folds.append(replace(fold, triples=fold.triples[is_open], tests_embedding=False))
+    return folds
+
+
+def _trained_folds(
+    scorer: Scorer, count: int, seed: int, test_share: float, train: Callable[[int, Graph], Model], held_out: int
+) -> list[Exercise]:
+    graph = scorer.graph
+    masks, shares = draw_folds(graph, min(_FOLD_SHARE, _ENOUGH_FACTS / len(graph.facts)), count, seed)
+    if sum(int(mask.sum()) for mask in masks) + held_out < FEWEST_FACTS:
+        return []
+    folds = [_fold(scorer, mask, share, test_share) for mask, share in zip(masks, shares, strict=True)]
+    for number, fold in enumerate(folds, 1):
+        fold.scorer.model = train(number, fold.scorer.graph)
+    return folds
+
+
+def _fold(scorer: Scorer, mask: np.ndarray, share: float, test_share: float) -> Exercise:
+    graph = scorer.graph
+    held, draw = (
+        Facts(graph.facts.triples[mask]).distinct(),
+        Holdout("seed", ("valid",), share * (1 - test_share), test_share),
+    )
+    return Exercise(
+        replace(scorer, graph=graph.with_facts(graph.facts[~mask])), held.triples, graph.stated_by(held), draw
+    )
+
+
+def _joined(validation: Exercise, folds: list[Exercise]) -> list[Exercise]:
     if validation.draw.by == "user" or validation.draw.relations is not None:
         # Such validation facts show what the user will ask, so they count about as much as all of the folds.
-        validation = replace(validation, weight=min(max(1, round(total / max(1, held_out))), _MOST_WEIGHT))
+        ratio = sum(len(fold.triples) for fold in folds) / max(1, len(validation.triples))
+        validation = replace(validation, weight=min(max(1, round(ratio)), _MOST_WEIGHT))
     return [validation, *folds]

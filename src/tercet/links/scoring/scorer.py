@@ -23,7 +23,7 @@ from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
 from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Source
-from tercet.links.models import Model
+from tercet.links.models import Model, with_weights
 from tercet.links.ranking import blocks, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 
@@ -87,6 +87,18 @@ class Scorer:
         """Whether a source works out a value for every entity, so that scoring a sample of them saves nothing."""
         return self.blend is not None and any(source.dense for source in self.sources)
 
+    @property
+    def evidence_model(self) -> Model:
+        """The embedding as the sources see it: a blank one, if the blend was fitted without."""
+        return self.model if self.blend is None or self.blend.reads_embedding else self._blank_model
+
+    @cached_property
+    def _blank_model(self) -> Model:
+        rows = {"entities": self.known.entities, "relations": self.known.directed_relations}
+        return with_weights(
+            "distmult", {name: torch.zeros(count, 1, dtype=torch.float32) for name, count in rows.items()}
+        )
+
     @cached_property
     def sorts(self) -> Sorts:
         return Sorts(self.known)
@@ -119,9 +131,10 @@ class Scorer:
         for numbers, evidence in zip(planned, gathered, strict=True):
             scored, inquiry = self.score(evidence), evidence.inquiry
             scored.of_columns.numpy().ravel()[scored.cells.ids] = scored.of_cells
-            yield Block(
-                numbers, scored.of_columns, self.knowledge.restrict(inquiry.embedding_scores, *inquiry.questions)
-            )
+            plain = inquiry.embedding_scores
+            if not self.blend.reads_embedding:
+                plain = self.model.scores(*inquiry.questions).cpu()
+            yield Block(numbers, scored.of_columns, self.knowledge.restrict(plain, *inquiry.questions))
 
     def plan(self, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
         """The questions' numbers, block by block."""
@@ -134,7 +147,7 @@ class Scorer:
 
         NumPy works on one core, so a few blocks are taken side by side.
         """
-        rows = EntityRows(self.model, columns)
+        rows = EntityRows(self.evidence_model, columns)
         jobs = list(zip(questions, also or [np.empty(0, np.int64)] * len(questions), strict=True))
         threads = min(torch.get_num_threads(), _MOST_THREADS, len(jobs))
         if threads <= 1:
@@ -228,7 +241,7 @@ def _background(blend: Blend, evidence: Evidence) -> Tensor:
         for found in evidence.findings:
             for name, values in found.background(relation, slice(None) if columns is None else columns).items():
                 prior += weights[name] * values
-        torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights[SCORE]), out=scores[rows])
+        torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights.get(SCORE, 0)), out=scores[rows])
         for name, table in by_head.items():
             scores[rows].add_(table[rows], alpha=float(weights[name]))
     return scores
