@@ -121,8 +121,10 @@ def gowalla(data, arguments):
         def score(block, model=model, items=items):
             return model.scores(list(user_names[block]), model.relations * len(block))[:, items]
 
-        times = [_seconds(model.predict, head=name) for name in user_names[users[:100]]]
-        yield f"effort {effort}", {"recall@20": recall(score), "seconds": seconds, "predict": np.median(times)}
+        result = {"recall@20": recall(score), "seconds": seconds}
+        for end, names in (("head", user_names[users[:100]]), ("tail", rng.choice(item_names, 20))):
+            result[f"predict by {end}"] = np.median([_seconds(model.predict, **{end: name}) for name in names])
+        yield f"effort {effort}", result
 
 
 def _seconds(call, *arguments, **options):

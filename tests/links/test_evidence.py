@@ -1,6 +1,7 @@
 """Walks, weights, text and attributes."""
 
 import string
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +17,7 @@ from tercet.graph.arrays import occur_in
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.split import TrainingSplit
 from tercet.links.evidence import encoding
+from tercet.links.evidence.catalogue import SOURCES
 from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions, largest
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.nearness import NearnessEvidence
@@ -26,7 +28,7 @@ from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
-from tercet.links.scoring.exercises import with_folds
+from tercet.links.scoring.exercises import even_folds, with_folds
 from tercet.links.scoring.scorer import Scorer
 from tercet.text.words import Texts, words
 
@@ -34,10 +36,14 @@ QUICK = {"dim": 8, "epochs": 2}
 seeded = settings(max_examples=20, deadline=None, derandomize=True)
 
 
+def random_model(graph):
+    generator = torch.Generator().manual_seed(0)
+    tables = {"entities": len(graph.entities), "relations": 2 * len(graph.relations)}
+    return with_weights("distmult", {name: torch.randn(rows, 4, generator=generator) for name, rows in tables.items()})
+
+
 def features_of(source, graph, heads, relations):
-    generator, entities = torch.Generator().manual_seed(0), len(graph.entities)
-    tables = {"entities": entities, "relations": 2 * len(graph.relations)}
-    model = with_weights("distmult", {name: torch.randn(rows, 4, generator=generator) for name, rows in tables.items()})
+    model, entities = random_model(graph), len(graph.entities)
     ids = np.arange(len(heads) * entities)
     inquiry = Inquiry(Knowledge(graph), Questions(heads, relations), EntityRows(model))
     findings = source.examine(inquiry)
@@ -104,7 +110,32 @@ def test_walks_between_two_sides_match_products_of_the_matrix(seed):
     features = features_of(source, graph, np.arange(9), (np.arange(9) >= 4).astype(int))
     for name, masses in plain.items():
         np.testing.assert_allclose(features[f"tastes.{name}"], np.log1p(masses / 1e-5), rtol=1e-4)
+    for name, alone in features_of(source, graph, np.array([2]), np.array([0])).items():
+        np.testing.assert_allclose(alone[0], features[name][2], rtol=1e-4, atol=1e-5)
     assert TasteEvidence.fit(Knowledge(small_graph(seed)[0]), TrainOptions()) is None
+
+
+def test_tastes_match_the_singular_vectors_and_the_cosines_with_other_known_answers():
+    rng = np.random.default_rng(0)
+    liked = rng.random((40, 30)) < np.where(np.arange(40)[:, None] % 3 == np.arange(30) % 3, 0.8, 0.02)
+    users, items = np.nonzero(liked)
+    graph = Graph(
+        [f"e{n}" for n in range(70)], ["r"], Facts(np.stack([users, 0 * users, 40 + items], 1, dtype=np.int32))
+    )
+    features = features_of(TasteEvidence(3, one_sided=True), graph, np.arange(40), np.zeros(40, int))
+
+    roots = np.sqrt(liked.sum(0))
+    basis = np.linalg.svd(liked / np.sqrt(liked.sum(1))[:, None] / roots)[2][:3]
+    smooth = liked / roots @ (basis.T @ basis * (1 - np.eye(30))) * roots
+    np.testing.assert_allclose(0.02 * np.sinh(features["tastes.smooth"][:, 40:]), smooth, atol=2e-3)
+
+    rows = random_model(graph).entities[40:].double().numpy()
+    lengths = np.linalg.norm(rows, axis=1)
+    cosines = 8 * rows @ rows.T / np.outer(lengths, lengths)
+    compared = np.where(liked[:, None] & ~np.eye(30, dtype=bool), cosines, -np.inf)
+    plain = {"closest": compared.max(2).clip(min=0), "crowd": np.log1p(np.exp(compared).sum(2))}
+    for name, values in (plain | {"length": np.tile(lengths, (40, 1))}).items():
+        np.testing.assert_allclose(features[f"tastes.{name}"][:, 40:], values, atol=1e-4)
 
 
 @seeded
@@ -143,13 +174,24 @@ def test_profiles_match_a_ridge_regression_of_each_column_on_the_others(seed, un
             np.testing.assert_allclose(features[f"profiles.{name}_{way}"], values[relations, heads], atol=2e-3)
 
     check("votes", np.log1p(overlap @ facts / 0.03))
-    for name, factor in (("close", 0.7), ("broad", 4.0)):
-        penalty, fitted = factor * sizes[sizes > 0].mean(), np.zeros_like(profiles)
-        for column, target in enumerate(profiles.T):
-            rest = np.delete(profiles, column, axis=1)
-            fitted[:, column] = rest @ np.linalg.solve(rest.T @ rest + penalty * np.eye(len(rest.T)), rest.T @ target)
-        by_relation = fitted.reshape(9, -1, 9).transpose(1, 0, 2)[[0, 0, 1, 2] if undirected else slice(None)]
-        check(name, np.arcsinh(by_relation / 0.02))
+    penalty, fitted = 4 * sizes[sizes > 0].mean(), np.zeros_like(profiles)
+    for column, target in enumerate(profiles.T):
+        rest = np.delete(profiles, column, axis=1)
+        fitted[:, column] = rest @ np.linalg.solve(rest.T @ rest + penalty * np.eye(len(rest.T)), rest.T @ target)
+    by_relation = fitted.reshape(9, -1, 9).transpose(1, 0, 2)[[0, 0, 1, 2] if undirected else slice(None)]
+    check("ease", np.arcsinh(by_relation / 0.02))
+
+
+def test_a_loaded_model_inverts_nothing_until_its_facts_change(company_run, monkeypatch):
+    model, inverted, work_out = tercet.load(company_run), [], ProfileEvidence.work_out
+    monkeypatch.setattr(ProfileEvidence, "work_out", lambda *given: inverted.append(1) or work_out(*given))
+    (source,) = [each for each in model.run.sources if isinstance(each, ProfileEvidence)]
+    model.predict("mira_holt", "speaks")
+    assert not inverted
+    graph = model.run.graph
+    for knowledge in (model.scorer.knowledge, Knowledge(graph.with_facts(graph.facts[1:]))):
+        np.testing.assert_allclose(source.digest(knowledge)["kernel"], work_out(source, knowledge)["kernel"], atol=1e-6)
+    assert len(inverted) == 1
 
 
 def test_text_similarity_is_the_cosine_of_tf_idf():
@@ -176,13 +218,41 @@ def test_numbers_and_codes_are_no_text(name, text):
     assert " ".join(words(Texts.of(Graph([name], ["r"], Facts())).names[0])) == text
 
 
-def test_walks_lift_a_poor_embedding_and_no_paths_turns_them_off():
+@pytest.fixture(scope="module")
+def ring():
     rng = np.random.default_rng(0)
     starts = rng.integers(600, size=1500)
     edges = pd.DataFrame({"source": starts, "target": (starts + rng.integers(1, 12, 1500)) % 600})
-    blended, plain = (tercet.train(edges, undirected=True, paths=paths, **QUICK) for paths in (True, False))
-    gains = blended.summary()["evidence"]["gains"]  # each is beside the others, which say much the same
-    assert gains["walks"] + gains["nearness"] + gains["profiles"] > 0.05
+    with pytest.MonkeyPatch.context() as patched:
+        for name in ("nearness", "profiles"):  # which say much the same as walks, and would hide their gain
+            patched.delitem(SOURCES, name)
+        return edges, tercet.train(edges, undirected=True, **QUICK)
+
+
+def test_a_small_plain_graph_is_ranked_without_its_embedding_by_a_blend_of_all_facts(ring, tmp_path):
+    model, question = ring[1], (np.arange(5), np.zeros(5, int))
+    scores = model.scorer.scores(*question)
+    assert not model.summary()["evidence"]["reads_embedding"]
+    assert torch.equal(replace(model.scorer, model=random_model(model.run.graph)).scores(*question), scores)
+    assert not torch.equal(replace(model.scorer, blend=model.run.blend).scores(*question), scores)
+    assert torch.equal(next(model.scorer.blocks(*question)).embedding, model.scorer.model.scores(*question))
+    model.save(tmp_path)
+    torch.testing.assert_close(tercet.load(tmp_path).scorer.scores(*question), scores)
+    assert len(model.update([("3", "met", "5")]).predict("3", "met")) == 10
+
+
+def test_even_folds_hide_their_own_facts_and_together_ask_nearly_all(ring):
+    scorer = ring[1].scorer
+    folds = even_folds(scorer, TrainOptions())
+    assert not any(occur_in(fold.triples, fold.scorer.graph.triples).any() for fold in folds)
+    asked = np.concatenate([fold.triples for fold in folds])
+    assert len(np.unique(asked, axis=0)) == len(asked) > 0.95 * len(scorer.graph.facts)
+
+
+def test_walks_lift_a_poor_embedding_and_no_paths_turns_them_off(ring):
+    edges, blended = ring
+    plain = tercet.train(edges, undirected=True, paths=False, **QUICK)
+    assert blended.summary()["evidence"]["gains"]["walks"] > 0.05
     assert blended.evaluate()["comparison"]["better"]
     assert plain.summary()["evidence"]["used"] == []
 

@@ -35,6 +35,8 @@ from tercet.links.scoring.scorer import Scorer
 from tercet.links.splitting import learned_parts
 from tercet.progress import Progress
 
+_FOR_FIGURES = 4  # exercises that calibrate the measured model, where the delivered one has others
+
 
 def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None) -> Run:
     """Under torchrun, only the first process's run is whole."""
@@ -118,7 +120,7 @@ def _calibrated(
     run: Run, exercises: list[Exercise], folds: list[Exercise], newcomers: Exercise | None, options: TrainOptions
 ) -> Run:
     """`folds` are those of the delivered model's own blend, if it has one."""
-    calibrator = Calibrator(exercises, options)
+    calibrator = Calibrator(exercises[:_FOR_FIGURES] if folds else exercises, options)
     if (measured := calibrator.fit()) is None:
         return run
     delivered = measured

@@ -51,7 +51,9 @@ def write_run(run: Run, folder: RunFolder) -> None:
     _write_holdout_tables(run, folder)
 
     embedding, blend = run.embedding, run.blend
-    paths: dict[str, dict[str, Any]] = {source.name: source.arrays() for source in run.sources}
+    paths: dict[str, dict[str, Any]] = {
+        source.name: source.arrays() | source.digest(run.scorer.knowledge) for source in run.sources
+    }
     model: dict[str, Any] = dict.fromkeys(("refit", "blend", *_CALIBRATIONS))
     model["members"] = [
         {"settings": _stored(each.settings, _SETTINGS), "history": each.history} for each in embedding.members

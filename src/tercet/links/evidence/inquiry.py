@@ -90,7 +90,8 @@ class Inquiry:
     @torch.no_grad()
     def embedding_scores(self) -> Tensor:
         """(questions, the entities of `rows`), on the CPU."""
-        return require_finite(product(self.queries, self.rows.table.T)).cpu()
+        queries, table = self.queries, self.rows.table
+        return require_finite((table @ queries[0])[None] if len(queries) == 1 else product(queries, table.T)).cpu()
 
     @cached_property
     def new_shares(self) -> tuple[Tensor, np.ndarray]:

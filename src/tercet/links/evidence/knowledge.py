@@ -1,5 +1,6 @@
 """A graph's facts in the forms that evidence is read from. Each is built when it is first needed."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,14 @@ class Knowledge:
     @cached_property
     def known(self) -> FactIndex:
         return FactIndex.of(self.graph)
+
+    @cached_property
+    def fingerprint(self) -> np.ndarray:
+        """Bytes that tell these facts from any others."""
+        known, digest = self.known, hashlib.sha256()
+        for array in (known.head_starts, known.keys_at(slice(None))[1].astype(np.int32), known.tails):
+            digest.update(array.data)
+        return np.array(list(digest.digest()), np.uint8)
 
     @cached_property
     def roles(self) -> Roles | None:

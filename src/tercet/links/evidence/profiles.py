@@ -15,26 +15,28 @@ import torch
 from torch import Tensor
 
 from tercet.graph.arrays import run_starts
+from tercet.graph.graph import Graph
 from tercet.graph.index import directed_id, reverse
+from tercet.links.evidence.digests import Digest, DigestingSource
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
-from tercet.links.evidence.source import Cells, Features, Findings, Source, fits_dense, logged
+from tercet.links.evidence.source import Cells, Features, Findings, fits_dense, logged
 from tercet.links.options import TrainOptions
 from tercet.sparse import SparseMatrix
 
-_MOST_ENTITIES = 4_000  # an inverse of this size takes a second or two
+_MOST_ENTITIES = 4_000  # an inverse of this size takes a second, and 64 MB
 _MOST_MEMBERS = 6_000  # which leaves room for updates
-_PENALTIES = {"close": 0.7, "broad": 4.0}  # λ, for each fact in the mean profile
+_PENALTY = 4.0  # λ, for each fact in the mean profile
 _WAYS = ("forth", "back")
-_FEATURES = (*(f"{name}_{way}" for name in (*_PENALTIES, "votes") for way in _WAYS), "overlap")
+_FEATURES = (*(f"{name}_{way}" for name in ("ease", "votes") for way in _WAYS), "overlap")
 _FITTED_UNIT, _OVERLAP_FLOOR, _PROPOSED = 0.02, 0.03, 30
 _COLUMNS_AT_ONCE = 512
 
 
-class ProfileEvidence(Source):
+class ProfileEvidence(DigestingSource):
     """Each is worked out `forth`, from the head's profile, and `back`, from the candidate's:
 
-    close, broad: EASE's fitted value, under a light and a heavy penalty.
+    ease: EASE's fitted value.
     votes: of the entities that have this answer, each by the square of its profile's Jaccard overlap with the asker's.
     """
 
@@ -47,22 +49,40 @@ class ProfileEvidence(Source):
         is_small = np.count_nonzero(knowledge.known.degrees) <= _MOST_ENTITIES and fits_dense(graph)
         return cls() if is_small and graph.forecast is None else None
 
+    @classmethod
+    def restore(cls, arrays: Digest, graph: Graph) -> Self:
+        return cls(arrays)
+
+    def work_out(self, knowledge: Knowledge) -> Digest:
+        """G, and the formula's denominators: a column's is at the places of its facts in the index."""
+        profiles = knowledge.derived(_profiles)
+        shared = _shared(profiles)
+        penalty = _PENALTY * float(shared.diagonal().mean())
+        shared.diagonal().add_(penalty)
+        kernel = torch.cholesky_inverse(torch.linalg.cholesky(shared)).mul_(penalty).T.contiguous()
+        spare = (1 - _forms(profiles.columns, kernel) / penalty).clip(min=1e-3)
+        return {"kernel": kernel.numpy(), "spare": np.repeat(spare, profiles.sizes)}
+
     def examine(self, inquiry: Inquiry) -> Findings:
-        return _Fitted(inquiry, inquiry.knowledge.derived(_kernels))
+        return _Fitted(inquiry, self.digest(inquiry.knowledge))
 
 
-class _Kernels(NamedTuple):
+class _Profiles(NamedTuple):
     members: np.ndarray
     """The entities that the kernels cover: all that have a fact, unless updates have outgrown the limit."""
-    by_name: dict[str, Tensor]
-    spare: dict[str, np.ndarray]
-    """For each penalty, the formula's denominator: a column's is at the places of its facts in the index."""
+    columns: scipy.sparse.csr_array
+    """Xᵀ, over the members."""
+    sizes: np.ndarray
+    """Of the columns, over all entities."""
+    is_distinct: np.ndarray
+    """An undirected relation has each column twice, and a copy would predict it."""
 
 
 class _Fitted(Findings):
-    def __init__(self, inquiry: Inquiry, kernels: _Kernels) -> None:
-        self._inquiry, self._spare = inquiry, kernels.spare
-        (heads, relations), members = inquiry.questions, kernels.members
+    def __init__(self, inquiry: Inquiry, digest: Digest) -> None:
+        self._inquiry, self._spare = inquiry, digest["spare"]
+        knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
+        members = knowledge.derived(_profiles).members
         askers = scipy.sparse.eye_array(inquiry.known.entities, dtype=np.float32, format="csr")[heads]
         given = [SparseMatrix(rows[:, members]) for rows in (askers, inquiry.answer_shares.sign())]
 
@@ -71,12 +91,12 @@ class _Fitted(Findings):
             return whole.index_copy_(0, torch.from_numpy(members), (rows @ kernel).T)
 
         self._tables = tables = dict[str, Tensor]()
-        for name, kernel in kernels.by_name.items():
+        for name, kernel in (("ease", torch.from_numpy(digest["kernel"])), ("votes", knowledge.derived(_overlaps))):
             alike, tables[f"{name}_back"] = (table(rows, kernel) for rows in given)
-            tables[f"{name}_forth"] = inquiry.knowledge.carried(alike, relations)
+            tables[f"{name}_forth"] = knowledge.carried(alike, relations)
             if name == "votes":
                 tables["overlap"] = alike
-        merits = -(tables["broad_forth"] + tables["broad_back"]), tables["votes_forth"] + tables["votes_back"]
+        merits = -(tables["ease_forth"] + tables["ease_back"]), tables["votes_forth"] + tables["votes_back"]
         self.cells, self.chances = Proposals.joined(*(inquiry.best(each.T, _PROPOSED) for each in merits))
 
     def features(self, cells: Cells) -> Features:
@@ -87,14 +107,13 @@ class _Fitted(Findings):
             "back": known.spans(heads, relations)[0][cells.questions],
         }
         features = {}
-        for name, spare in self._spare.items():
-            for way in _WAYS:  # an empty column reads another's denominator, under a numerator of 0
-                fitted = cells.known - values.pop(f"{name}_{way}") / spare.take(columns[way], mode="clip")
-                features[f"profiles.{name}_{way}"] = np.arcsinh(fitted / _FITTED_UNIT)
+        for way in _WAYS:  # an empty column reads another's denominator, under a numerator of 0
+            fitted = cells.known - values.pop(f"ease_{way}") / self._spare.take(columns[way], mode="clip")
+            features[f"profiles.ease_{way}"] = np.arcsinh(fitted / _FITTED_UNIT)
         return features | {f"profiles.{name}": logged(each, _OVERLAP_FLOOR) for name, each in values.items()}
 
 
-def _kernels(knowledge: Knowledge) -> _Kernels:
+def _profiles(knowledge: Knowledge) -> _Profiles:
     known = knowledge.known
     members = np.sort(np.argsort(-known.degrees, kind="stable")[: min(_MOST_MEMBERS, np.count_nonzero(known.degrees))])
     heads, relations = known.keys_at(slice(None))
@@ -103,18 +122,20 @@ def _kernels(knowledge: Knowledge) -> _Kernels:
     columns = scipy.sparse.csr_array(
         (np.ones(len(known), np.float32), known.tails, bounds), (len(starts), known.entities)
     )[:, members]
-    # An undirected relation has each column twice, and a copy would predict it.
-    distinct = columns[~np.isin(relations[starts], directed_id(np.array(knowledge.graph.undirected, int)))]
-    shared = torch.from_numpy((distinct.T @ distinct).toarray(order="C"))
+    is_copy = np.isin(relations[starts], directed_id(np.array(knowledge.graph.undirected, int)))
+    return _Profiles(members, columns, np.diff(bounds), ~is_copy)
+
+
+def _shared(profiles: _Profiles) -> Tensor:
+    """X Xᵀ."""
+    distinct = profiles.columns[profiles.is_distinct]
+    return torch.from_numpy((distinct.T.tocsr() @ distinct).toarray())
+
+
+def _overlaps(knowledge: Knowledge) -> Tensor:
+    shared = _shared(knowledge.derived(_profiles))
     sizes = shared.diagonal().clone()
-    kernels = {"votes": (shared / (sizes[:, None] + sizes).sub_(shared)).square_().fill_diagonal_(0)}
-    spare = {}
-    for name, factor in _PENALTIES.items():
-        penalty = factor * float(sizes.mean())
-        shared.diagonal().copy_(sizes + penalty)
-        kernels[name] = torch.cholesky_inverse(torch.linalg.cholesky(shared)).mul_(penalty).T.contiguous()
-        spare[name] = np.repeat((1 - _forms(columns, kernels[name]) / penalty).clip(min=1e-3), np.diff(bounds))
-    return _Kernels(members, kernels, spare)
+    return shared.div_((sizes[:, None] + sizes).sub_(shared)).square_().fill_diagonal_(0)
 
 
 def _forms(columns: scipy.sparse.csr_array, kernel: Tensor) -> np.ndarray:

@@ -116,6 +116,8 @@ class Source:
     """Whether it helps on most graphs, and so is kept where the validation facts are too few to tell."""
     dense: ClassVar[bool] = False
     """Whether it works out a value for every entity."""
+    one_sided: bool = False
+    """Whether its questions mostly come from the head, and cost so much that a probability asks no other."""
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
@@ -135,6 +137,10 @@ class Source:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a run saves."""
+        return {}
+
+    def digest(self, knowledge: Knowledge) -> dict[str, np.ndarray]:
+        """What a run saves beside those, about the facts that its delivered model knows."""
         return {}
 
     @classmethod

@@ -13,7 +13,7 @@ from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend import Blend
-from tercet.links.scoring.blend_table import Lessons, Table
+from tercet.links.scoring.blend_table import BACKWARDS_EVERY, Lessons, Table
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
@@ -23,7 +23,7 @@ _OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the 
 _CLEARLY_WORSE = 0.97
 _FIT_NOISE = 3.0  # two fits of equal worth differ by about this much, summed over a few questions that are set aside
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
-_SCORES = 600_000_000  # that the default may work out, and half as many with a dense source
+_SCORES = 600_000_000  # that the default may work out
 _TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
 _STANDARDISED_ON = 2_000  # questions
 _COSTLY_SIZE, _SMALL_PRICE = 500_000, 0.25  # facts, counted both ways; and the share of its price on a small graph
@@ -37,9 +37,11 @@ class FittingBudget:
 
     @staticmethod
     def of(options: TrainOptions, held_out: int, entities: int, sources: Sequence[Source]) -> FittingBudget:
-        scores = _SCORES / 2 if any(source.dense for source in sources) else _SCORES
+        rows: float = 4 if any(source.dense for source in sources) else 2  # a fact's, counting a dense one twice
+        if any(source.one_sided for source in sources):
+            rows = 1 + 1 / BACKWARDS_EVERY  # these cost less, as each step covers half of the links
         best = options.recipe == "best"
-        affordable = max(500, round(options.evidence_effort * scores / (2 * entities)))
+        affordable = max(500, round(options.evidence_effort * _SCORES / (rows * entities)))
         facts = min(held_out, affordable, _MOST_FACTS)
         return FittingBudget(facts=facts, rivals=96 if best else 64, steps=_steps(facts) * (2 if best else 1))
 

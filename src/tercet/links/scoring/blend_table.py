@@ -18,6 +18,8 @@ from tercet.links.scoring.blend import Blend, Inputs
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.scorer import Evidence, Scorer
 
+BACKWARDS_EVERY = 3
+"""Of a one-sided scorer's facts, one in so many is asked from its tail too."""
 _ASIDE_EVERY = 4
 # Of the draw of rivals, beside a mass of 1 by the embedding's softmax.
 _VOUCHED_MASS = _POPULAR_MASS = _EVEN_MASS = 0.3
@@ -60,8 +62,10 @@ class Lessons:
         for exercise in exercises:
             triples = exercise.triples[slice(*(math.ceil(share * len(exercise.triples)) for share in span))]
             is_asked = exercise.asks(facts := both_directions(triples))
+            scorer = replace(exercise.scorer, sources=sources, blend=blend)
+            if scorer.is_one_sided and exercise.askers is None:
+                is_asked[len(triples) :] &= np.arange(len(triples)) % BACKWARDS_EVERY == 0
             if is_asked.any():
-                scorer = replace(exercise.scorer, sources=sources, blend=blend)
                 scorer.knowledge = exercise.scorer.knowledge
                 tables.append(tabulate(scorer, facts[is_asked], exercise.true, rivals, seed))
                 repeats.append(np.full(is_asked.sum(), exercise.weight))

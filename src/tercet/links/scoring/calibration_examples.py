@@ -109,7 +109,7 @@ class _Noise:
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         known, count = self._scorer.known, self._questions
-        facts = both_directions(self._triples[rng.integers(len(self._triples), size=count)])
+        facts = self._scorer.sides(self._triples[rng.integers(len(self._triples), size=count)])
         heads, relations, _ = facts[np.arange(count) + count * rng.integers(2, size=count)].T
         heads = np.where(
             rng.random(count) < _UNANSWERED_SHARE, known.tails[rng.integers(len(known), size=count)], heads
@@ -128,7 +128,7 @@ class _Noise:
     def log_rates(self, triples: np.ndarray, measured: Features) -> np.ndarray:
         """log λ: how often each new triple is expected among the draws, as a tail or as a head."""
         known, graph = self._scorer.known, self._scorer.graph
-        heads, relations, _ = both_directions(triples).T
+        heads, relations, _ = self._scorer.sides(triples).T
         sizes = np.bincount(self._triples[:, 1], minlength=len(graph.relations))[base_relation(relations)]
         any_pairing = sizes * known.degrees[heads] / len(known)
         weights = (1 - _UNANSWERED_SHARE) * known.spans(heads, relations)[1] + _UNANSWERED_SHARE * any_pairing

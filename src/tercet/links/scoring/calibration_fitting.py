@@ -39,6 +39,10 @@ _MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
 
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
 _MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
+# The one row's shares already weigh these, and a second guess at them would only disturb its order.
+_ONE_SIDED_START = {
+    name: weight for name, weight in _MISSING_START.items() if name not in ("embedding", "log_degree", "vouched")
+}
 # Counts of all time only grow, and would drift from the steps that were fitted on, so a forecast reads none.
 _FORECAST_START = dict.fromkeys(("log_best_share", *RATES, *LATELY), 0.0) | {
     "log_share_of_new": 0.5,
@@ -54,6 +58,7 @@ class Calibrator:
         graph, rng = exercises[0].scorer.graph, stream(options.seed, "calibration")
         self._missing, self._relations = options.missing, len(graph.relations)
         self._forecasts, self._samples = graph.forecast is not None, list[Sample]()
+        self._start = _ONE_SIDED_START if exercises[0].scorer.is_one_sided else _MISSING_START
         total = sum(len(exercise.triples) for exercise in exercises)
         if total < FEWEST_EXAMPLES:
             return
@@ -103,9 +108,9 @@ class Calibrator:
         def loss(logits: Tensor) -> Tensor:  # these leave log M out, so that their start suits any M
             return softplus(signs * (ceilings - softplus(-logits - shifts))).sum()
 
-        weights = fit_weights(measured, triples[:, 1], self._relations, _MISSING_START, loss)
+        weights = fit_weights(measured, triples[:, 1], self._relations, self._start, loss)
         weights["bias"] += np.log(missing)
-        features = tuple(_MISSING_START)
+        features = tuple(self._start)
         return Calibration(
             meaning="missing", missing=self._missing, features=features, mirror_images=self._images, **weights
         )

@@ -6,7 +6,7 @@ Each source proposes candidates, the blend scores their union, and every other e
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tercet.graph.arrays import find, is_among, run_starts, spread
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex, base_relation, directed_id
+from tercet.graph.index import FactIndex, base_relation, both_directions, directed_id
 from tercet.graph.roles import Roles
 from tercet.graph.sorts import Sorts
 from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
@@ -61,6 +61,11 @@ class Scored(NamedTuple):
     features: Features
 
 
+class _Remembered(NamedTuple):
+    key: tuple[object, ...]
+    evidence: Evidence
+
+
 @dataclass
 class Scorer:
     """Only the graph's facts are evidence. Without a `blend`, the `sources` serve to explain and not to score."""
@@ -69,6 +74,7 @@ class Scorer:
     model: Model
     sources: Sequence[Source] = ()
     blend: Blend | None = None
+    _latest: _Remembered | None = field(default=None, init=False, repr=False, compare=False)
 
     @cached_property
     def knowledge(self) -> Knowledge:
@@ -86,6 +92,22 @@ class Scorer:
     def is_dense(self) -> bool:
         """Whether a source works out a value for every entity, so that scoring a sample of them saves nothing."""
         return self.blend is not None and any(source.dense for source in self.sources)
+
+    @property
+    def is_one_sided(self) -> bool:
+        return self.blend is not None and any(source.one_sided for source in self.sources)
+
+    def sides(self, triples: np.ndarray) -> np.ndarray:
+        """(2n, 3): the directed facts by which triples are judged, as in `both_directions`.
+
+        A one-sided scorer takes the first way twice, so that one row serves all answers to a head. A tail that has no
+        facts still asks for itself.
+        """
+        facts = both_directions(triples)
+        if self.is_one_sided:
+            repeated = np.flatnonzero(self.known.degrees[triples[:, 2]] > 0)
+            facts[len(triples) + repeated] = facts[repeated]
+        return facts
 
     @property
     def evidence_model(self) -> Model:
@@ -132,6 +154,8 @@ class Scorer:
             scored, inquiry = self.score(evidence), evidence.inquiry
             scored.of_columns.numpy().ravel()[scored.cells.ids] = scored.of_cells
             plain = inquiry.embedding_scores
+            if len(numbers) == 1:  # the inquiry may be remembered
+                plain = plain.clone()
             if not self.blend.reads_embedding:
                 plain = self.model.scores(*inquiry.questions).cpu()
             yield Block(numbers, scored.of_columns, self.knowledge.restrict(plain, *inquiry.questions))
@@ -188,6 +212,18 @@ class Scorer:
         return Scored(cells, of_cells, self.knowledge.restrict(of_columns, heads, relations, columns), features)
 
     def _gather(self, rows: EntityRows, questions: Questions, also: np.ndarray) -> Evidence:
+        """A one-sided scorer remembers a lone question, as `predict` asks it again for the probabilities."""
+        if not (self.is_one_sided and len(questions.heads) == 1):
+            return self._examine(rows, questions, also)
+        key, latest = (questions.heads.item(), questions.relations.item(), rows.model, *self.sources), self._latest
+        if latest is None or latest.key != key:
+            self._latest = latest = _Remembered(key, self._examine(rows, questions, also))
+        inquiry, findings, cells, *_ = latest.evidence
+        if is_among(also, cells.ids).all():
+            return latest.evidence
+        return self.evidence_at(inquiry, findings, np.union1d(cells.ids, also))
+
+    def _examine(self, rows: EntityRows, questions: Questions, also: np.ndarray) -> Evidence:
         inquiry = Inquiry(self.knowledge, questions, rows)
         findings = [] if self.blend is None else [source.examine(inquiry) for source in self.sources]
         ids = np.concatenate([also, inquiry.settled_cells, *(found.cells for found in findings)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.graph.index import FactIndex, both_directions, reverse
+from tercet.graph.index import FactIndex, reverse
 from tercet.links.evidence.embedding_evidence import SCORE
 from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.inquiry import Questions
@@ -181,8 +181,8 @@ def share_blocks(
 
 
 def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Features:
-    """Each feature as (2, n): of the tail given the head, then of the head given the tail."""
-    facts = both_directions(triples).astype(np.int64)
+    """Each feature as (2, n): of the tail given the head, then of the head given the tail (see `Scorer.sides`)."""
+    facts = scorer.sides(triples).astype(np.int64)
     facts[:, 1] = scorer.asked_as(facts[:, 1])
     askers, measured = Askers(facts), {name: np.zeros(len(facts)) for name in FEATURES + LATELY}
     heads, relations, _ = facts[askers.firsts].T
