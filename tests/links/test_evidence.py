@@ -23,6 +23,7 @@ from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.nearness import NearnessEvidence
 from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.source import Cells
+from tercet.links.evidence.spectrum import leading_directions
 from tercet.links.evidence.tastes import TasteEvidence
 from tercet.links.evidence.text import TextEvidence
 from tercet.links.evidence.walks import WalkEvidence
@@ -30,6 +31,7 @@ from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.exercises import even_folds, with_folds
 from tercet.links.scoring.scorer import Scorer
+from tercet.sparse import SparseMatrix
 from tercet.text.words import Texts, words
 
 QUICK = {"dim": 8, "epochs": 2}
@@ -113,6 +115,12 @@ def test_walks_between_two_sides_match_products_of_the_matrix(seed):
     for name, alone in features_of(source, graph, np.array([2]), np.array([0])).items():
         np.testing.assert_allclose(alone[0], features[name][2], rtol=1e-4, atol=1e-5)
     assert TasteEvidence.fit(Knowledge(small_graph(seed)[0]), TrainOptions()) is None
+
+
+def test_more_directions_than_the_links_have_still_span_them():
+    links = np.kron(np.eye(2, dtype=np.float32), np.full((50, 200), 0.01, np.float32))
+    basis = leading_directions(SparseMatrix(links), 100).numpy()
+    np.testing.assert_allclose(links @ basis @ basis.T, links, atol=1e-4)
 
 
 def test_tastes_match_the_singular_vectors_and_the_cosines_with_other_known_answers():

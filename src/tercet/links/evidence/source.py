@@ -101,7 +101,7 @@ def reason(kind: str, text: str, facts: list[tuple[str, str, str]], support: int
 
 
 class Source:
-    """Holds what it has learned but no facts, so that it serves any graph over the same names."""
+    """Holds what it has learned, and serves any graph over the same names."""
 
     name: ClassVar[str]
     linear: tuple[str, ...] = ()

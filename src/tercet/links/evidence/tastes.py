@@ -56,7 +56,7 @@ class TasteEvidence(DigestingSource):
             return None
         if len(graph.entities) <= _LARGE or graph.forecast is not None:  # each step of a forecast would factorise anew
             return cls(0, one_sided=False)
-        tails = np.count_nonzero(knowledge.known.role_counts(0))
+        tails = int(np.count_nonzero(knowledge.known.role_counts(0)))
         rank = min(round(_RANK * min(options.effort, 1) ** 0.5), tails // _TAILS_PER_RANK, _MOST_NUMBERS // tails)
         return cls(rank, one_sided=True)
 

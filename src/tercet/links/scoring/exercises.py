@@ -104,10 +104,8 @@ def with_folds(
         if not (is_even or count):
             return exercises
         # Drawn from the validation facts too, their graphs are about as dense as the training graph.
-        whole, test_share = (
-            replace(scorer, graph=pooled(Split(graph, split.valid), ["valid"])),
-            exercises[0].draw.test_share,
-        )
+        whole = replace(scorer, graph=pooled(Split(graph, split.valid), ["valid"]))
+        test_share = exercises[0].draw.test_share
         if is_even:
             return _joined(exercises[0], even_folds(whole, options, test_share))
         return _joined(exercises[0], _trained_folds(whole, count, options.seed, test_share, train, held_out))
@@ -137,13 +135,10 @@ def even_folds(scorer: Scorer, options: TrainOptions, test_share: float = 0.0) -
     """
     graph = scorer.graph
     wanted = math.ceil(options.evidence_effort * _EVEN_FACTS * _EVEN_FOLDS / len(graph.facts))
-    fold_of = (
-        np.unique(priorities(graph, mirror_families(graph), options.seed, "folds"), return_inverse=True)[1]
-        % _EVEN_FOLDS
-    )
+    places = np.unique(priorities(graph, mirror_families(graph), options.seed, "folds"), return_inverse=True)[1]
     folds = []
     for number in range(min(wanted, _EVEN_FOLDS)):
-        fold = _fold(scorer, fold_of == number, 1 / _EVEN_FOLDS, test_share)
+        fold = _fold(scorer, places % _EVEN_FOLDS == number, 1 / _EVEN_FOLDS, test_share)
         is_open = (fold.scorer.known.degrees[fold.triples[:, ::2]] > 0).all(1)
         folds.append(replace(fold, triples=fold.triples[is_open], tests_embedding=False))
     return folds
@@ -164,13 +159,9 @@ def _trained_folds(
 
 def _fold(scorer: Scorer, mask: np.ndarray, share: float, test_share: float) -> Exercise:
     graph = scorer.graph
-    held, draw = (
-        Facts(graph.facts.triples[mask]).distinct(),
-        Holdout("seed", ("valid",), share * (1 - test_share), test_share),
-    )
-    return Exercise(
-        replace(scorer, graph=graph.with_facts(graph.facts[~mask])), held.triples, graph.stated_by(held), draw
-    )
+    others, held = graph.with_facts(graph.facts[~mask]), Facts(graph.facts.triples[mask]).distinct()
+    draw = Holdout("seed", ("valid",), share * (1 - test_share), test_share)
+    return Exercise(replace(scorer, graph=others), held.triples, graph.stated_by(held), draw)
 
 
 def _joined(validation: Exercise, folds: list[Exercise]) -> list[Exercise]:
