@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend import Blend
-from tercet.links.scoring.blend_table import Lessons, Table
+from tercet.links.scoring.blend_table import BACKWARDS_EVERY, Lessons, Table
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
 from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
@@ -22,7 +23,7 @@ _OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the 
 _CLEARLY_WORSE = 0.97
 _FIT_NOISE = 3.0  # two fits of equal worth differ by about this much, summed over a few questions that are set aside
 _HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
-_SCORES = 600_000_000  # that the default may work out, and half as many with a dense source
+_SCORES = 600_000_000  # that the default may work out
 _TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
 _STANDARDISED_ON = 2_000  # questions
 _COSTLY_SIZE, _SMALL_PRICE = 500_000, 0.25  # facts, counted both ways; and the share of its price on a small graph
@@ -36,9 +37,11 @@ class FittingBudget:
 
     @staticmethod
     def of(options: TrainOptions, held_out: int, entities: int, sources: Sequence[Source]) -> FittingBudget:
-        scores = _SCORES / 2 if any(source.dense for source in sources) else _SCORES
+        rows: float = 4 if any(source.dense for source in sources) else 2  # a fact's, counting a dense one twice
+        if any(source.one_sided for source in sources):
+            rows = 1 + 1 / BACKWARDS_EVERY  # these cost less, as each step covers half of the links
         best = options.recipe == "best"
-        affordable = max(500, round(options.evidence_effort * scores / (2 * entities)))
+        affordable = max(500, round(options.evidence_effort * _SCORES / (rows * entities)))
         facts = min(held_out, affordable, _MOST_FACTS)
         return FittingBudget(facts=facts, rivals=96 if best else 64, steps=_steps(facts) * (2 if best else 1))
 
@@ -57,6 +60,8 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     """
     scorer, rng = exercises[0].scorer, stream(options.seed, "blend")
     kept, gains = list(scorer.sources), dict[str, float]()
+    if not all(each.tests_embedding for each in exercises):
+        kept = [source for source in kept if not isinstance(source, LikenessEvidence)]
     unblended = Fitted(None, [source for source in kept if not source.optional], gains)
     if (held_out := sum(len(each.triples) for each in exercises)) < FEWEST_FACTS:
         return unblended
@@ -88,6 +93,14 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
         further = tried / held_out, budget.facts / held_out
         lessons = lessons.joined(Lessons.of(exercises, kept, further, budget.rivals, (options.seed + 1) % 2**63))
     return Fitted(_descend(lessons, lessons.questions(), budget.steps, options.seed), kept, gains)
+
+
+def refit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend:
+    """Of the sources that their scorers have, on all of their facts."""
+    scorer, held_out = exercises[0].scorer, sum(len(each.triples) for each in exercises)
+    budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), scorer.sources)
+    lessons = Lessons.of(exercises, list(scorer.sources), (0, 1), budget.rivals, options.seed)
+    return _descend(lessons, lessons.questions(), budget.steps, options.seed)
 
 
 def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:
