@@ -17,19 +17,29 @@ from tercet.graph.roles import Roles
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _SMALL_CELLS, _MAX_CELLS = 1 << 20, 1 << 25
+_MOST_ANSWERS = 1 << 17
 
 
-def blocks(relations: np.ndarray, entities: int, *, small: bool = False) -> list[np.ndarray]:
+def blocks(
+    relations: np.ndarray, entities: int, *, small: bool = False, answers: np.ndarray | None = None
+) -> list[np.ndarray]:
     """The questions' numbers, in groups that share few relations and whose scores take at most 128 MB.
 
-    `small` ones are for work that holds a dozen such tables.
+    `small` ones are for work that holds a dozen such tables. A known answer takes far more memory than a score, so
+    given each question's number of `answers`, a group that asks about hubs is smaller.
     """
-    # Under 64 questions, reading the entity table takes longer than multiplying by it.
-    size = max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
+    order, size = np.argsort(relations, kind="stable"), block_size(entities, small=small)
+    starts = np.arange(0, len(order), size)
+    if answers is not None:
+        starts = np.union1d(starts, run_starts(np.cumsum(answers[order]) // max(_MOST_ANSWERS, entities)))
+    return np.split(order, starts)[1:]
+
+
+def block_size(entities: int, *, small: bool = False) -> int:
     if small:
-        size = min(max(32, _SMALL_CELLS // entities // 32 * 32), 256)
-    order = np.argsort(relations, kind="stable")
-    return [order[start : start + size] for start in range(0, len(order), size)]
+        return min(max(32, _SMALL_CELLS // entities // 32 * 32), 256)
+    # Under 64 questions, reading the entity table takes longer than multiplying by it.
+    return max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
 
 
 def require_finite(scores: Tensor) -> Tensor:
@@ -84,7 +94,7 @@ class FilteredRanks:
         """For directed facts with a row of scores each."""
         return FilteredRanks(facts[:, 2], true.answers(facts[:, 0], facts[:, 1]), None, columns)
 
-    def margins(self, scores: Tensor, facts: Tensor | slice = slice(None)) -> Tensor:
+    def margins(self, scores: Tensor, facts: Tensor) -> Tensor:
         """(facts, entities): how far each rival is ahead of the fact's tail, and −∞ for the true tails."""
         with self._rivals_only(scores) as own:
             return scores[self._rows[facts]].sub_(own[facts])

@@ -36,14 +36,13 @@ class Validator:
         drawn = sample_rows(np.arange(entities), entities if entities <= MAX_CANDIDATES else _SAMPLED_CANDIDATES, seed)
         self._columns = np.union1d(drawn, facts[:, 2])  # which has each head too
         self.candidates = len(self._columns)
-        self._blocks = blocks(facts[:, 1], self.candidates)
         self._roles = Roles.of(graph, valid)
 
         trained = np.zeros(entities, bool)
         trained[graph.triples[:, 0]] = trained[graph.triples[:, 2]] = True
         self._learnable = torch.from_numpy(trained[facts[:, 0]] & trained[facts[:, 2]])
-        true = index_near(graph, facts[:, 0], graph.triples, valid, valid[:0] if also_true is None else also_true)
-        self._filters = [FilteredRanks.of(facts[block], true, self._columns) for block in self._blocks]
+        self._true = index_near(graph, facts[:, 0], graph.triples, valid, valid[:0] if also_true is None else also_true)
+        self._blocks = blocks(facts[:, 1], self.candidates, answers=self._true.spans(facts[:, 0], facts[:, 1])[1])
 
     def ranks(self, model: Model, partition: Partition | None = None) -> np.ndarray:
         partition, ranks = partition or Partition(self._entities), np.zeros(len(self._facts))
@@ -74,6 +73,7 @@ class Validator:
     def _scores(self, model: Model, partition: Partition) -> Iterator[tuple[np.ndarray, FilteredRanks, Tensor]]:
         table, own = partition.fetch(model.entities, self._columns), partition.shards.own(len(self._blocks))
         heads, relations = np.searchsorted(self._columns, self._facts[:, 0]), self._facts[:, 1]
-        for block, filtered in zip(self._blocks[own], self._filters[own], strict=True):
+        for block in self._blocks[own]:
             scores = require_finite(product(model(table[heads[block]], model.relations[relations[block]]), table.T))
+            filtered = FilteredRanks.of(self._facts[block], self._true, self._columns)
             yield block, filtered, keep_to_kinds(scores, self._roles, relations[block], self._columns)

@@ -12,11 +12,12 @@ from torch import Tensor
 from tercet.graph.index import FactIndex, both_directions, index_near
 from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.inquiry import Questions, largest
+from tercet.links.evidence.knowledge import hide
 from tercet.links.evidence.source import Source
-from tercet.links.ranking import FilteredRanks, relation_runs
+from tercet.links.ranking import block_size, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 from tercet.links.scoring.exercises import Exercise
-from tercet.links.scoring.scorer import Evidence, Scorer
+from tercet.links.scoring.scorer import Askers, Evidence, Scorer
 
 BACKWARDS_EVERY = 3
 """Of a one-sided scorer's facts, one in so many is asked from its tail too."""
@@ -112,23 +113,24 @@ def tabulate(scorer: Scorer, facts: np.ndarray, true: np.ndarray, rivals: int, s
     facts[:, 1] = scorer.asked_as(facts[:, 1])
     no_rivals = index_near(graph, facts[:, 0], scorer.knowledge.settled_triples(), true)
     draw = _RivalDraw(no_rivals, min(rivals, entities - 1), seed)
-    planned, table = scorer.plan(facts[:, 1]), list[Tensor]()
-    gathered = scorer.gather([Questions(facts[numbers, 0], facts[numbers, 1]) for numbers in planned])
-    for numbers, proposed in zip(planned, gathered, strict=True):
-        embedding, scores = EmbeddingEvidence().examine(proposed.inquiry), proposed.inquiry.embedding_scores
-        scores = scorer.knowledge.restrict(scores.clone(), *proposed.inquiry.questions)
-        drawn, log_weights = draw(facts[numbers], scores, proposed)
-        columns = np.column_stack([facts[numbers, 2], drawn])
-        cells = (np.arange(len(numbers))[:, None] * entities + columns).ravel()
-        evidence = scorer.evidence_at(proposed.inquiry, [*proposed.findings, embedding], cells)
-        inputs = (
-            values.unflatten(0, columns.shape) for values in scorer.blend.inputs(evidence.features, evidence.vouchers)
-        )
-        rows = torch.from_numpy(facts[numbers, 1]), *inputs, torch.nn.functional.pad(log_weights, (1, 0))
-        # Filled in place: pieces kept between the blocks' large arrays would fragment the heap.
-        table = table or [part.new_empty(len(facts), *part.shape[1:]) for part in rows]
-        for column, part in zip(table, rows, strict=True):
-            column[torch.from_numpy(numbers)] = part
+    askers, table = Askers(facts), list[Tensor]()
+    heads, relations, _ = facts[askers.firsts].T
+    planned, size = scorer.plan(heads, relations), block_size(entities, small=scorer.is_dense)
+    gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned])
+    for block, proposed in zip(planned, gathered, strict=True):
+        findings = [*proposed.findings, EmbeddingEvidence().examine(proposed.inquiry)]
+        chances, asked = draw.chances(proposed), np.stack(askers.of(block))
+        for numbers, questions in np.split(asked, range(size, asked.shape[1], size), axis=1):
+            drawn, log_weights = draw(chances[questions])
+            columns = np.column_stack([facts[numbers, 2], drawn])
+            evidence = scorer.evidence_at(proposed.inquiry, findings, (questions[:, None] * entities + columns).ravel())
+            inputs = scorer.blend.inputs(evidence.features, evidence.vouchers)
+            rows = [torch.from_numpy(facts[numbers, 1]), *(values.unflatten(0, columns.shape) for values in inputs)]
+            rows.append(torch.nn.functional.pad(log_weights, (1, 0)))
+            # Filled in place: pieces kept between the blocks' large arrays would fragment the heap.
+            table = table or [part.new_empty(len(facts), *part.shape[1:]) for part in rows]
+            for column, part in zip(table, rows, strict=True):
+                column[torch.from_numpy(numbers)] = part
     return Table(*table)
 
 
@@ -139,22 +141,26 @@ class _RivalDraw:
         self._true, self._count = true, count
         self._generator, self._noise = torch.Generator().manual_seed(seed), torch.empty(0)
 
-    def __call__(self, facts: np.ndarray, scores: Tensor, proposed: Evidence) -> tuple[np.ndarray, Tensor]:
-        """(facts, count) entities, and −log of each one's chance of being drawn."""
-        margins = FilteredRanks.of(facts, self._true).margins(scores)
-        chances = margins.softmax(1).nan_to_num_(0)
+    def chances(self, proposed: Evidence) -> Tensor:
+        """(questions, entities), in proportion to which rivals are drawn."""
+        inquiry = proposed.inquiry
+        scores = inquiry.knowledge.restrict(inquiry.embedding_scores.clone(), *inquiry.questions)
+        hide(scores, *self._true.answers(*inquiry.questions))
+        chances = scores.softmax(1).nan_to_num_(0)
         for found in proposed.findings:
             if found.chances is not None:
                 chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
         # The blend may favour hubs that the embedding does not, and one that is never drawn is never marked down.
-        known = proposed.inquiry.known
-        for relation, run in relation_runs(facts[:, 1]):
-            popularity = (1.0 + known.role_counts(relation)) ** 2 * (1 + known.degrees)
+        for relation, run in relation_runs(inquiry.questions.relations):
+            popularity = (1.0 + inquiry.known.role_counts(relation)) ** 2 * (1 + inquiry.known.degrees)
             chances.numpy()[run] += (_POPULAR_MASS * popularity / popularity.sum()).astype(np.float32)
-        chances = chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(margins.isinf(), 0)
-        if len(self._noise) < len(scores):  # drawing it takes longer than all the rest, so the blocks share it
-            self._noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_(min=1e-9)
-        priorities, drawn = largest(chances / self._noise[: len(scores)], self._count + 1)
+        return chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(scores.isinf(), 0)
+
+    def __call__(self, chances: Tensor) -> tuple[np.ndarray, Tensor]:
+        """(rows, count) entities, and −log of each one's chance of being drawn."""
+        if len(self._noise) < len(chances):  # drawing it takes longer than all the rest, so the blocks share it
+            self._noise = torch.empty_like(chances).exponential_(generator=self._generator).clamp_(min=1e-9)
+        priorities, drawn = largest(chances / self._noise[: len(chances)], self._count + 1)
         drawn = drawn[:, :-1]
         inclusion = -torch.expm1(-chances.gather(1, drawn) / priorities[:, -1:])
         return drawn.numpy(), torch.where(priorities[:, :-1] > 0, -inclusion.log(), -torch.inf)

@@ -143,7 +143,7 @@ class Scorer:
     def blocks(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[Block]:
         """All questions, in blocks of bounded size that are sorted by relation."""
         heads, relations = heads.astype(np.int64), self.asked_as(relations)
-        planned = self.plan(relations)
+        planned = self.plan(heads, relations)
         if self.blend is None:
             for numbers in planned:
                 scores = self.model.scores(heads[numbers], relations[numbers])
@@ -160,9 +160,10 @@ class Scorer:
                 plain = self.model.scores(*inquiry.questions).cpu()
             yield Block(numbers, scored.of_columns, self.knowledge.restrict(plain, *inquiry.questions))
 
-    def plan(self, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
+    def plan(self, heads: np.ndarray, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
         """The questions' numbers, block by block."""
-        return blocks(relations, width or self.known.entities, small=self.is_dense)
+        answers = self.known.spans(heads, relations)[1]
+        return blocks(relations, width or self.known.entities, small=self.is_dense, answers=answers)
 
     def gather(
         self, questions: list[Questions], also: list[np.ndarray] | None = None, columns: np.ndarray | None = None

@@ -173,7 +173,8 @@ def share_blocks(
         numbers = order[group]
         columns = None if width is None or not len(numbers) else Columns.of(scorer.known, relations[numbers[0]], width)
         sampled = None if columns is None else columns.entities
-        planned = [numbers[block] for block in scorer.plan(relations[numbers], None if columns is None else width)]
+        plan = scorer.plan(heads[numbers], relations[numbers], None if columns is None else width)
+        planned = [numbers[block] for block in plan]
         wanted = None if also is None else [also.cells(block, entities) for block in planned]
         gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned], wanted, sampled)
         for block, evidence in zip(planned, gathered, strict=True):
