@@ -13,14 +13,15 @@ import h5py
 import numpy as np
 import torch
 from harness import hardware, save_result
-from links_large import DIM, generate
+from links_graphs import generate
+from links_large import DIM
+from links_workers import trainer_of
 from torchbiggraph.config import parse_config
 from torchbiggraph.train import train_and_report_stats
 
 from tercet.graph.holdouts import HoldoutRule, hold_out
 from tercet.io.sources import read_split
 from tercet.links.embedding.recipes import choose_settings
-from tercet.links.embedding.trainer import Trainer
 from tercet.links.models import with_weights
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.evaluation import evaluate
@@ -36,10 +37,10 @@ def measured(split, model, seconds):
 def tercet_course(split, epochs):
     start = time.perf_counter()
     settings = choose_settings(TrainOptions(dim=DIM, epochs=epochs), split.for_training())
-    trainer, course = Trainer(split.for_training(), settings, torch.device("cpu")), []
+    trainer, course = trainer_of(split.for_training(), settings, "cpu"), []
     while not trainer.finished:
         trainer.run_epoch()
-        course.append(measured(split, trainer.delivered(), time.perf_counter() - start))
+        course.append(measured(split, with_weights("complex", trainer.delivered()), time.perf_counter() - start))
         start = time.perf_counter() - course[-1]["seconds"]
     return course
 

@@ -1,4 +1,7 @@
-"""A generated graph with skewed degrees and planted structure: time, memory and learning as it grows, and the peers."""
+"""Generated graphs through the command line, with no options and with `--no-paths`: time, memory and test MRR.
+
+`--beside` names the `src` folder of another version of tercet, which then takes its turn on each graph.
+"""
 
 import argparse
 import json
@@ -8,61 +11,9 @@ import time
 from pathlib import Path
 
 from harness import TERCET, measure, save_result
+from links_graphs import GRAPHS, generate
 
-RELATIONS, COMMUNITY, DIM = 20, 100, 128
-
-
-def generate(path, facts):
-    """Half the relations stay within a community of entities, and half lead to another. Tails follow Zipf's law."""
-    import numpy as np
-    import pyarrow as pa
-    from pyarrow import csv
-
-    facts, rng = int(facts), np.random.default_rng(0)
-    entities, drawn = facts // 10, facts * 11 // 10
-    communities = entities // COMMUNITY
-    heads = rng.permutation(entities)[(entities * rng.random(drawn) ** 1.5).astype(np.int64)]
-    heads[:entities] = np.arange(entities)
-    relations = rng.integers(RELATIONS, size=drawn)
-    shifts = rng.integers(communities, size=RELATIONS) * (np.arange(RELATIONS) % 2)
-    targets = (heads // COMMUNITY + shifts[relations]) % communities
-    tails = targets * COMMUNITY + ((COMMUNITY + 1) ** rng.random(drawn)).astype(np.int64) - 1
-    kept = np.sort(np.unique((heads * RELATIONS + relations) * entities + tails, return_index=True)[1])[:facts]
-    table = pa.table({"head": heads[kept], "relation": relations[kept], "tail": tails[kept]})
-    csv.write_csv(table, path, csv.WriteOptions(delimiter="\t", include_header=False))
-    return {"facts": len(kept), "entities": entities}
-
-
-def tercet_rate(path):
-    """Steps of the default settings, and one pass of the ensemble."""
-    import itertools
-
-    import numpy as np
-    import torch
-
-    from tercet.io.sources import read_split
-    from tercet.links.embedding.recipes import choose_settings, rows_scored
-    from tercet.links.embedding.trainer import Trainer
-    from tercet.links.options import TrainOptions
-
-    split = read_split(path).for_training()
-    settings = choose_settings(TrainOptions(dim=DIM, batch_size=512), split)
-    trainer, times = Trainer(split, settings, torch.device("cpu")), []
-    for step, batch in enumerate(
-        itertools.islice(trainer.batches.epoch(np.random.default_rng(0), trainer.shards), 900)
-    ):
-        trainer._step(batch, step, None)
-        times.append(time.perf_counter())
-    step_seconds = (times[-1] - times[100]) / (len(times) - 101)
-    trainer.ensemble.update()
-    start = time.perf_counter()
-    trainer.ensemble.update()
-    return {
-        "step_seconds": step_seconds,
-        "facts_per_second": settings.batch_size / step_seconds,
-        "negatives_per_fact": 2 * (rows_scored(settings, trainer.entities) - 1),
-        "ensemble_share": trainer._snapshots * (time.perf_counter() - start) / (step_seconds * len(trainer.batches)),
-    }
+DIM = 128
 
 
 def pykeen_rate(path, batch, negatives, steps):
@@ -101,40 +52,42 @@ def worker(function, *arguments):
     return json.loads(measure([sys.executable, __file__, "--worker", function.__name__, *arguments]).stdout)
 
 
-def whole_command(path, run, epochs, launcher=TERCET):
-    options = "--dim", DIM, "--epochs", epochs, "--batch-size", 512, "--holdout-limit", 2000, "--device", "cpu"
-    training = measure([*launcher, "train", path, "--out", run, "--json", *options])
+def whole_command(path, options, source):
+    environment = {"PYTHONPATH": str(source)} if source else {}
+    with tempfile.TemporaryDirectory() as run:
+        training = measure([*TERCET, "train", path, "--out", run, "--device", "cpu", *options], environment)
+        ranking = measure([*TERCET, "evaluate", run, "--json"], environment)
     return {
-        "seconds": training.seconds,
-        "gb": training.peak_bytes / 1e9,
-        "validation": json.loads(training.stdout)["validation"],
+        "train_seconds": training.seconds,
+        "train_gb": training.peak_bytes / 1e9,
+        "evaluate_seconds": ranking.seconds,
+        "test_mrr": json.loads(ranking.stdout)["mrr"],
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--facts", type=int, nargs="+", default=[1_000_000, 10_000_000])
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--facts", type=int, default=1_000_000)
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
+    parser.add_argument("--beside", type=Path)
+    parser.add_argument("--pykeen", action="store_true", help="also the facts a second of its negative sampling")
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:
         print(json.dumps(globals()[arguments.worker[0]](*arguments.worker[1:])))
         return
-    for facts in arguments.facts:
+    results = {}
+    for graph in arguments.graphs:
         with tempfile.TemporaryDirectory() as scratch:
-            path, run = Path(scratch) / "facts.tsv", Path(scratch) / "run"
-            result = worker(generate, path, facts) | {"rate": worker(tercet_rate, path)}
-            result["train"] = whole_command(path, run, arguments.epochs)
-            ranking = measure([*TERCET, "evaluate", run, "--json"])
-            ranked = json.loads(ranking.stdout)
-            result["evaluate"] = {"seconds": ranking.seconds, "gb": ranking.peak_bytes / 1e9}
-            listing = measure([*TERCET, "discover", run, "--relation", "1", "--json"])
-            result["discover"] = {"seconds": listing.seconds, "gb": listing.peak_bytes / 1e9}
-            result["test_mrr"] = {"delivered": ranked["mrr"], "embedding": ranked["embedding"]["mrr"]}
-            if facts == max(arguments.facts):
-                result["pykeen"] = [worker(pykeen_rate, path, *setting) for setting in ((512, 64, 6), (16384, 16, 4))]
-        print(json.dumps(result, indent=1), flush=True)
-        save_result(f"links-large-{facts}", result)
+            worker(generate, path := Path(scratch) / "facts.tsv", arguments.facts, graph)
+            for options in ([], ["--no-paths"]):
+                for source in dict.fromkeys([None, arguments.beside]):
+                    name = " ".join([graph, *options, "beside" if source else "this"])
+                    results[name] = whole_command(path, ["--holdout-limit", 2000, *options], source)
+                    print(name, results[name], flush=True)
+            if arguments.pykeen:
+                results[graph] = [worker(pykeen_rate, path, *setting) for setting in ((512, 64, 6), (16384, 16, 4))]
+    save_result(f"links-large-{arguments.facts}", results)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import tercet
 from tercet.devices import product
 from tercet.graph.split import PARTS, TrainingSplit
 from tercet.io.sources import read_split
+from tercet.links.embedding.course import Course
 from tercet.links.embedding.recipes import choose_settings
 from tercet.links.embedding.trainer import Trainer
 from tercet.links.evidence.counts import CountEvidence
@@ -31,6 +32,10 @@ def clock(work, device="cpu"):
     if device != "cpu":
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def trainer_of(split, settings, device):
+    return Trainer(Course.of(split, settings), settings, torch.device(device))
 
 
 def factory(graph, reciprocals=False):
@@ -79,8 +84,8 @@ def tercet_kvsall(data, dim="256", device="cpu"):
     for name, bfloat16 in (("float32", False), ("default", True)):
         options = TrainOptions(recipe="paper", dim=dim, epochs=1, layer_norm=False, bfloat16=bfloat16)
         settings = choose_settings(options, split)
-        result[name] = clock(lambda: Trainer(split, settings, torch.device(device)).run_epoch(), device)  # noqa: B023
-    steps = len(Trainer(split, settings, torch.device(device)).batches)
+        result[name] = clock(lambda settings=settings: trainer_of(split, settings, device).run_epoch(), device)
+    steps = len(Course.of(split, settings).batches)
     queries, table = (torch.randn(rows, dim, device=device) for rows in (BATCH, len(split.graph.entities)))
     for name, multiply in (("products_torch", torch.mm), ("products_onednn", product)):
 
@@ -125,7 +130,7 @@ def without_ties(run):
 def ensemble_share(data):
     """The share of a default epoch that the ensemble's updates take."""
     split = TrainingSplit(read_split(data).graph)
-    trainer = Trainer(split, choose_settings(TrainOptions(), split), torch.device("cpu"))
+    trainer = trainer_of(split, choose_settings(TrainOptions(), split), "cpu")
     trainer.run_epoch()
     spent, update = [], trainer.ensemble.update
     trainer.ensemble.update = lambda **losses: spent.append(clock(lambda: update(**losses)))

@@ -42,6 +42,9 @@ def start() -> None:
     # Collecting cycles among PyTorch's objects, as they load and again at exit, would add a third to a short command.
     gc.set_threshold(200_000)
     atexit.register(_skip_last_collection)
+    # Between operations OpenMP's threads spin for milliseconds, which on a busy machine starves the one they wait for.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     main()
 
 

@@ -17,8 +17,8 @@ from tercet.io.sources import read_split
 from tercet.links.accounts import describe_split
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.job import Job
-from tercet.links.embedding.memory import require_memory
-from tercet.links.embedding.recipes import choose_settings
+from tercet.links.embedding.memory import after_training, for_training, require_memory
+from tercet.links.embedding.recipes import Settings, choose_settings
 from tercet.links.evidence.encoding import require_encoder
 from tercet.links.given import read_false
 from tercet.links.learning import learn, with_measurement
@@ -27,7 +27,7 @@ from tercet.links.options import TrainOptions
 from tercet.links.predictor import LinkPredictor
 from tercet.links.scoring.evaluation import evaluate
 from tercet.links.shards import join_job
-from tercet.links.splitting import holdout_rule, split_for_training, without_light_rows
+from tercet.links.splitting import holdout_rule, learned_parts, split_for_training, without_light_rows
 from tercet.links.storage import read_run, write_run
 from tercet.paths import PathLike
 from tercet.progress import Progress
@@ -64,7 +64,7 @@ def train(
             chosen.refuse_idle()
         split = split_for_training(read_split(data, chosen), chosen)
         settings = choose_settings(chosen, split.for_training())
-        require_memory(split.graph, settings, device, job.processes(settings))
+        _require_memory(job, split, settings, chosen)
         inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
         job.progress.say(describe_split(split, chosen))
@@ -131,6 +131,15 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
         "standard_deviation": spread,
         "folds": results,
     }
+
+
+def _require_memory(job: Job, split: Split, settings: Settings, options: TrainOptions) -> None:
+    graph, processes, host = split.graph, job.processes(settings), choose_device("cpu")
+    require_memory(for_training(graph, settings, job.device, processes), job.device)
+    # The ensemble and the last iterate, and a refit's two. After a shared training they are mapped from disk.
+    tables = (4 if learned_parts(split, options) else 2) * (processes == 1 and job.device == host)
+    paths = options.paths and options.recipe != "paper"
+    require_memory(after_training(graph, settings, len(split.valid), tables=tables, paths=paths), host)
 
 
 def _resumed(given: TrainOptions, folder: RunFolder) -> TrainOptions:

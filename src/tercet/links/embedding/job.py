@@ -17,7 +17,7 @@ from tercet.graph.graph import Facts
 from tercet.graph.split import Split, TrainingSplit
 from tercet.links.embedding.checkpoints import Checkpoints
 from tercet.links.embedding.course import Course, Start
-from tercet.links.embedding.memory import require_memory
+from tercet.links.embedding.memory import for_training, require_memory
 from tercet.links.embedding.progress import follow
 from tercet.links.embedding.recipes import Settings
 from tercet.links.embedding.trained import Embedding, Member
@@ -38,7 +38,7 @@ class Job:
     def train(self, stage: str, split: TrainingSplit, settings: Settings, start: Start | None = None) -> Embedding:
         """From the stage's checkpoint, if it has one."""
         processes = self.processes(settings)
-        require_memory(split.graph, settings, self.device, processes)
+        require_memory(for_training(split.graph, settings, self.device, processes), self.device)
         with self._borrowed(self.shards if processes > 1 else ALONE) as shards:
             folder = self.checkpoints and (self.checkpoints.folder.path, self.checkpoints.folder.manifest)
             shards.from_leader((stage, settings, folder, start is not None))
