@@ -212,3 +212,22 @@ def test_a_large_file_is_checked_before_its_tensors_are_given_out(tmp_path, ahea
             mapped.get()
     else:
         assert all(np.array_equal(mapped.get()[name], array) for name, array in arrays.items())
+
+
+def test_a_checkpoint_of_other_shapes_is_passed_over(tmp_path, monkeypatch, capsys):
+    options = {"strategy": "sampled", "dim": 8, "epochs": 2, "paths": False}
+    run_epoch = Trainer.run_epoch
+
+    def interrupted(trainer, *arguments):
+        if trainer.history:
+            raise KeyboardInterrupt
+        return run_epoch(trainer, *arguments)
+
+    with monkeypatch.context() as older:
+        older.setattr("tercet.links.embedding.trainer._FIRST_SQUARES", {})  # a square for each number, as in 0.1.0
+        older.setattr(Trainer, "run_epoch", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            tercet.train(COMPANY, out=tmp_path, **options)
+    resumed = tercet.train(COMPANY, out=tmp_path, resume=True)
+    assert "starts again" in capsys.readouterr().err
+    assert torch.equal(resumed.scorer.model.entities, tercet.train(COMPANY, **options).scorer.model.entities)

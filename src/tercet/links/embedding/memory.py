@@ -16,7 +16,7 @@ _FLOAT = 4
 _TRAINING_BYTES, _INDEX_BYTES = 30, 120  # for each fact
 _LIBRARY_BYTES = 100e6  # code and buffers that a first training loads
 # Arrays as large as a block of scores that are held at once: to rank, to blend, and to blend with dense evidence.
-_RANKING_BLOCKS, _BLENDING_BLOCKS, _DENSE_BLOCKS = 4, 8, 100
+_RANKING_BLOCKS, _BLENDING_BLOCKS, _DENSE_BLOCKS = 4, 8, 85
 _BYTES_PER_LESSON, _MOST_LESSON_SCORES = 50_000, 300e6  # a validation fact's rivals, with their features
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
