@@ -85,7 +85,7 @@ def join_job(device: torch.device) -> Iterator[Shards]:
     with _contact():
         if started_here:
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-        messages = dist.new_group(backend="gloo", timeout=_PATIENCE_WITH_LEADER)
+        messages: Any = dist.new_group(backend="gloo", timeout=_PATIENCE_WITH_LEADER)
     try:
         yield Shards(dist.get_rank(), dist.get_world_size(), messages)
     finally:

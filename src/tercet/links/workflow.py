@@ -84,7 +84,7 @@ def train(
         if folder is not None and folder.manifest["complete"]:
             job.progress.say("the run is already complete")
             return LinkPredictor(read_run(folder, device))
-        job.checkpoints = folder and Checkpoints(folder)
+        job.checkpoints = None if folder is None else Checkpoints(folder)
         if job.shards.count > 1:
             split = job.with_facts_on_disk(split)
         run = learn(job, split, chosen, false)

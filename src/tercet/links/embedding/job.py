@@ -6,7 +6,6 @@ The first process holds the data and runs the program as a lone one would. The o
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -106,8 +105,7 @@ class Job:
 
     def _mapped(self, blocks: Iterable[np.ndarray], empty: np.ndarray | None = None) -> np.ndarray:
         """The blocks end to end, in a nameless file. It is in the run's folder, as /tmp may be held in memory."""
-        folder: Path | None = self.checkpoints and self.checkpoints.folder.path
-        with TemporaryFile(dir=folder) as file:
+        with TemporaryFile(dir=self.checkpoints.folder.path if self.checkpoints else None) as file:
             for block in blocks:
                 file.write(np.ascontiguousarray(block).data)
             if not file.tell() and empty is not None:

@@ -95,7 +95,7 @@ class Partition:
         """This process's buckets for each round, out of so many triples, which only the first process gives."""
         if triples is not None and self.parts == 1:
             return [[Bucket(triples)]]
-        first_rows = list(product((0, self.part_rows), repeat=2))
+        first_rows = list(product((0, self.part_rows), (0, self.part_rows)))
         pieces: list[list[np.ndarray]] = [[] for _ in range(4 * self.rounds)]
         for start in range(0, count, _FACTS_AT_ONCE):
             hands = []
