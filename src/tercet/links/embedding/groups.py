@@ -17,7 +17,7 @@ from tercet.links.embedding.partition import Bucket, Partition
 from tercet.links.embedding.recipes import Settings
 
 _PLANNED_FACTS = 1 << 17  # at a time, which bounds the memory of a plan
-_STEPS_APART = 32  # that processes take between averages of their relations
+_STEPS_APART = 4  # that processes take between averages of their relations
 
 
 class GroupBatches:
