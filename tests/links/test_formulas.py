@@ -135,7 +135,7 @@ def plain_loss(name, model, settings, batch, graph, oversampling, warmth):
 @pytest.mark.parametrize("strategy", ["kvsall", "1vsall", "sampled", "negative"])
 @pytest.mark.parametrize("name", MODELS)
 def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy, monkeypatch):
-    monkeypatch.setattr(recipes, "_NEGATIVES", 1)  # so that a small batch has several groups
+    monkeypatch.setattr(recipes, "_GROUP", 3)  # so that a small batch has several groups
     graph = random_graph(0, entities=13, relations=40 if name == "distmult" else 3)
     options = TrainOptions(model=name, dim=8, strategy=strategy, n3=0.03, negatives=3, batch_size=6, bfloat16=False)
     settings = replace(

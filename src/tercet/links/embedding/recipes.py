@@ -15,7 +15,8 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
 # With one relation, neighbourhoods say most of what an embedding can, and the time is better spent on the blend.
 _PLAIN_DIM, _PLAIN_FACTS_SEEN, _PLAIN_EPOCHS = 64, 50_000, 12
 _LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
-_NEGATIVES, _LARGEST_BATCH = 32, 2048
+_GROUP, _LARGEST_BATCH = 32, 2048
+_LARGE = 500_000  # facts: so many get few epochs, in which width and more negatives add little
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 # These give a graph of thousands of facts all of its trials, and one of 300,000 about ten processor minutes.
 _SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 1.7e13
@@ -53,7 +54,7 @@ class Settings:
     @property
     def group_size(self) -> int:
         """Under a sampled strategy, the facts whose answers are each other's rivals."""
-        return min(self.batch_size, max(_NEGATIVES, self.negatives))
+        return min(self.batch_size, max(_GROUP, self.negatives // 3))
 
 
 def choose_settings(options: TrainOptions, split: TrainingSplit) -> Settings:
@@ -99,11 +100,11 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
     strategy = options.strategy or ("1vsall" if entities <= (1024 if sparse else 640) else "sampled")
     batch_size = min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
     if strategy in ("sampled", "negative"):  # its steps are light, so a larger graph spreads Python's cost over more
-        batch_size = max(batch_size, min(_NEGATIVES * round(facts**0.5 / 24), _LARGEST_BATCH))
+        batch_size = max(batch_size, min(_GROUP * round(facts**0.5 / 24), _LARGEST_BATCH))
     softmax = strategy in ("1vsall", "sampled")
     best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    dim = 128 if sparse or entities > 100_000 or facts > 500_000 else 256
+    dim = 128 if sparse or entities > 100_000 or facts > _LARGE else 256
     if len(graph.relations) == 1 and options.paths and not best and fits_dense(graph):
         dim, budget = _PLAIN_DIM, min(budget, max(round(_PLAIN_FACTS_SEEN / facts), _PLAIN_EPOCHS))
     epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
@@ -114,7 +115,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
         epochs=epochs,
         stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,
-        negatives=_NEGATIVES,
+        negatives=32 if sparse or facts > _LARGE else 80,
         batch_size=batch_size,
         optimizer="adagrad",
         rate=0.01 if options.optimizer == "adam" else {"rescal": 0.1, "tucker": 0.1}.get(options.model, 0.4),
