@@ -20,6 +20,7 @@ _STREAMS = (
     "sentences",
     "attributes",
     "newcomers",
+    "learned paths",
 )
 
 

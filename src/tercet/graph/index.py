@@ -35,6 +35,14 @@ def is_backwards(directed: Ids) -> Ids:
     return directed % 2
 
 
+def forwards_if_undirected(directed: np.ndarray, undirected: tuple[int, ...]) -> np.ndarray:
+    """An undirected relation is the same whichever way it is read."""
+    if not undirected:
+        return directed
+    plain = base_relation(directed)
+    return np.where(np.isin(plain, undirected), directed_id(plain), directed)
+
+
 def forwards(triples: np.ndarray) -> np.ndarray:
     """(n, 3) triples of the graph -> the same with directed relations."""
     return triples * np.array([1, 2, 1], triples.dtype)

@@ -7,6 +7,7 @@ from tercet.links.evidence.constants import ConstantEvidence
 from tercet.links.evidence.counts import CountEvidence
 from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.history import HistoryEvidence
+from tercet.links.evidence.learned_paths import LearnedPathEvidence
 from tercet.links.evidence.nearness import NearnessEvidence
 from tercet.links.evidence.profiles import ProfileEvidence
 from tercet.links.evidence.rule_evidence import RuleEvidence
@@ -28,6 +29,7 @@ _KINDS = (
     TasteEvidence,
     NearnessEvidence,
     ProfileEvidence,
+    LearnedPathEvidence,
     WeightEvidence,
     AttributeEvidence,
     TextEvidence,

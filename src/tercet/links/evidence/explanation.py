@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tercet.graph.index import FactIndex, base_relation, directed_id, is_backwards, reverse
+from tercet.graph.index import FactIndex, base_relation, directed_id, forwards_if_undirected, is_backwards, reverse
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.rules import Rules, RuleTree
 from tercet.links.evidence.source import Reason, reason
@@ -29,8 +29,7 @@ def explain(
     confidence = rules.confidence
     rule_of: dict[_Chain, int] = {}
     for chain, rule in _chains(rules, tree, known, triple):
-        # An undirected edge is the same fact whichever way it is walked.
-        steps = [_forwards_if_undirected(step, lookup) for step in chain.steps]
+        steps = forwards_if_undirected(np.array(chain.steps), lookup.graph.undirected).tolist()
         chain = chain._replace(steps=tuple(steps))
         if chain not in rule_of or confidence[rule] >= confidence[rule_of[chain]]:
             rule_of[chain] = rule
@@ -109,10 +108,6 @@ def _chains(rules: Rules, tree: RuleTree, known: FactIndex, triple: list[int]) -
                     steps, entities = tuple(map(reverse, steps[::-1])), entities[::-1]
                 found.append((_Chain(steps, entities), rule))
     return found
-
-
-def _forwards_if_undirected(step: int, lookup: Lookup) -> int:
-    return directed_id(base_relation(step)) if base_relation(step) in lookup.graph.undirected else step
 
 
 def named_step(head: int, step: int, tail: int, lookup: Lookup) -> dict[str, Any]:

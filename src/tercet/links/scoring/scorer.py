@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tercet.graph.arrays import find, is_among, run_starts, spread
 from tercet.graph.graph import Graph
-from tercet.graph.index import FactIndex, base_relation, both_directions, directed_id
+from tercet.graph.index import FactIndex, both_directions, forwards_if_undirected
 from tercet.graph.roles import Roles
 from tercet.graph.sorts import Sorts
 from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
@@ -127,11 +127,7 @@ class Scorer:
 
     def asked_as(self, relations: np.ndarray) -> np.ndarray:
         """int64. An undirected relation is always asked forwards, so that it has one score either way."""
-        relations = relations.astype(np.int64)
-        if not self.graph.undirected:
-            return relations
-        plain = base_relation(relations)
-        return np.where(np.isin(plain, self.graph.undirected), directed_id(plain), relations)
+        return forwards_if_undirected(relations.astype(np.int64), self.graph.undirected)
 
     def scores(self, heads: np.ndarray, relations: np.ndarray) -> Tensor:
         """(questions, entities), on the CPU."""
