@@ -176,15 +176,23 @@ def test_export(cli, company, company_run, tmp_path):
     assert np.array_equal(saved["embeddings"], company.scorer.model.entities.numpy())
 
 
+def output_and_imports(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "tercet", *arguments]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert "tercet.errors" in imported
+    return shown.stdout, imported
+
+
 @pytest.mark.parametrize("command", [[], ["train"], ["predict"], ["nodes", "train"]], ids=str)
 def test_help_does_not_import_pytorch(command):
-    shown = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "tercet", *command, "--help"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
-    assert "usage" in shown.stdout
-    assert "tercet.errors" in imported
+    output, imported = output_and_imports(*command, "--help")
+    assert "usage" in output
     assert "torch" not in imported
+
+
+def test_predict_imports_no_slow_library_that_it_does_not_need(company, company_run):
+    assert "likeness" in company.summary()["evidence"]["used"]
+    output, imported = output_and_imports("predict", company_run, "--head", "mira_holt", "--relation", "lives_in")
+    assert "port_elwin" in output
+    assert not imported & {"sympy", "torch._dynamo", "matplotlib", "networkx"}

@@ -7,6 +7,7 @@ from tercet.errors import InputError
 from tercet.graph.graph import Graph
 from tercet.graph.split import TrainingSplit
 from tercet.links.evidence.source import fits_dense
+from tercet.links.evidence.walks import is_sparse
 from tercet.links.options import ModelName, Optimizer, Schedule, Strategy, TrainOptions
 
 _PAPER_EPOCHS, _PAPER_AVERAGED_SHARE = 250, 0.2
@@ -18,8 +19,9 @@ _LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
 _GROUP, _LARGEST_BATCH = 32, 2048
 _LARGE = 500_000  # facts: so many get few epochs, in which width and more negatives add little
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
-# These give a graph of thousands of facts all of its trials, and one of 300,000 about ten processor minutes.
-_SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 1.7e13
+# These give a graph of thousands of facts all of its trials, and one of 300,000 about nine processor minutes.
+_SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 6.2e12
+_MOST_SPARSE_WORK = 4e12  # the rest goes to a path network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +117,7 @@ def _default(options: TrainOptions, graph: Graph) -> Settings:
         epochs=epochs,
         stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,
-        negatives=32 if sparse or facts > _LARGE else 80,
+        negatives=32 if (sparse or facts > _LARGE) and not best else 80,
         batch_size=batch_size,
         optimizer="adagrad",
         rate=0.01 if options.optimizer == "adam" else {"rescal": 0.1, "tucker": 0.1}.get(options.model, 0.4),
@@ -141,7 +143,8 @@ def epoch_work(settings: Settings, graph: Graph) -> float:
 
 def search_work(graph: Graph) -> float:
     """For all trials of the best recipe."""
-    return min(_SEARCH_WORK_PER_ROOT_FACT * len(graph.triples) ** 0.5, _MOST_SEARCH_WORK)
+    most = _MOST_SPARSE_WORK if is_sparse(graph) else _MOST_SEARCH_WORK
+    return min(_SEARCH_WORK_PER_ROOT_FACT * len(graph.triples) ** 0.5, most)
 
 
 def steered_n3(n3: float, underconfidence: float) -> float:

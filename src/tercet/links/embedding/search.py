@@ -21,6 +21,7 @@ _VARIATIONS = (
 )
 _MOST_TRIALS = _MOST_JOINED = 8
 _CLEARLY_WORSE = 0.98
+_COLLAPSED = 0.25  # too strong a penalty leaves scores near 0, which would do no harm, but widen the model for nothing
 
 
 def search(
@@ -50,7 +51,7 @@ def search(
     chosen, *others = sorted(range(len(trials)), key=lambda trial: -scores[trial])
     kept, best = [chosen], scores[chosen]
     for trial in others:
-        if trials[0].model.joinable and len(kept) < _MOST_JOINED:
+        if trials[0].model.joinable and len(kept) < _MOST_JOINED and scores[trial] >= _COLLAPSED * scores[chosen]:
             joined = join_models(settings.model, [trials[member].model for member in (*kept, trial)])
             if (score := validator.check(joined)["mrr"]) > best * _CLEARLY_WORSE:
                 kept, best = [*kept, trial], max(best, score)

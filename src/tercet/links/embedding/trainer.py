@@ -23,10 +23,7 @@ _LEAST_GAIN = 0.002  # of validation MRR, as a share, over the last third of tra
 _NEAR_BEST = 0.98  # later epochs are preferred within the noise of a validation sample
 _STILL_WAKING = 1.0  # a model this underconfident has not left its tiny start, and may be on a plateau before it learns
 _FEWEST_STEPS, _FEWEST_CHECKS = 400, 5
-_FIRST_SQUARES = {
-    "entities": 0.01,
-    "relations": 1.0,
-}  # from 0, the faintest gradient would make a full step
+_FIRST_SQUARES = {"entities": 0.01, "relations": 1.0}  # from 0, the faintest gradient would make a full step
 _WARMING_EPOCHS = 2  # the relations' penalty rises over these, or it would shrink them before the entities have moved
 
 

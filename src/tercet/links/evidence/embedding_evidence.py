@@ -63,7 +63,8 @@ class _Likeness(Findings):
         table, head_rows = model.entities, model.entities[heads]
         with torch.enable_grad():  # the score is linear in the candidate's row, so its gradient is the query
             blank = torch.zeros_like(head_rows, requires_grad=True)
-            (back,) = torch.autograd.grad(model(blank, model.relations[reverse(relations)]), blank, head_rows)
+            # Given the rows as `grad_outputs`, PyTorch would spend a second importing SymPy.
+            (back,) = torch.autograd.grad((model(blank, model.relations[reverse(relations)]) * head_rows).sum(), blank)
         answers = SparseMatrix(inquiry.answer_shares.sign(), table.device) @ table
         self._answer_lengths = answers.norm(dim=1).cpu().numpy()
         self._queries = torch.stack([inquiry.queries, back, normalize(head_rows), answers], 1)

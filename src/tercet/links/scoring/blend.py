@@ -58,8 +58,8 @@ class Blend(nn.Module):
         """For relations of shape (...), the scores (..., cells)."""
         hidden_bias = (self.hidden_bias + self.own_hidden_bias[relations]).unsqueeze(-2)
         hidden = (inputs.network @ self.hidden).add_(hidden_bias).relu_()
-        bonus = hidden @ (self.output + self.own_output[relations]).unsqueeze(-1)
-        return (inputs.linear @ self.weights(relations).unsqueeze(-1)).squeeze(-1) + inputs.vouched * bonus.squeeze(-1)
+        bonus = _weighted(hidden, self.output + self.own_output[relations])
+        return _weighted(inputs.linear, self.weights(relations)) + inputs.vouched * bonus
 
     def weights(self, relations: Tensor | int) -> Tensor:
         """(..., linear features). Where no source vouches, these alone give the score."""
@@ -78,3 +78,8 @@ class Blend(nn.Module):
         for weight, old in zip(wider.parameters(), self.parameters(), strict=True):
             weight[: len(old)] = old
         return wider
+
+
+def _weighted(features: Tensor, weights: Tensor) -> Tensor:
+    """(..., cells, n), (..., n) -> (..., cells). A batch of products so small is slower than elementwise work."""
+    return features @ weights if weights.dim() == 1 else (features * weights.unsqueeze(-2)).sum(-1)
