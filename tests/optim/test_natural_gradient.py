@@ -195,6 +195,52 @@ def test_other_parameters_take_adams_step(sparse):
     )
 
 
+@pytest.mark.parametrize("kind", ["GATConv", "GATv2Conv"])
+@pytest.mark.parametrize(("width", "rate"), [(2, 30), (16, 8), (200, 1)])
+def test_an_attention_layers_short_vectors_take_adams_step_at_a_higher_rate(kind, width, rate, pyg):
+    conv, norm = getattr(pyg, kind)(-1, width, heads=2), nn.LayerNorm(2 * width)
+    module = nn.ModuleList([conv, norm])
+    optimizer = NaturalGradient(module, lr=0.002)
+    vectors = [*conv.parameters(recurse=False), norm.bias]
+    twins = [each.detach().clone() for each in vectors]
+    adam = torch.optim.Adam([{"params": twins[:-1], "lr": 0.002 * rate}, {"params": twins[-1:]}], 0.002)
+    x, edges, y = 0.1 * torch.randn(40, 5), torch.randint(40, (2, 200)), torch.randn(40, 2 * width)
+    for _ in range(3):
+        optimizer.zero_grad()
+        mse_loss(norm(conv(x, edges)), y, reduction="sum").backward()
+        for twin, vector in zip(twins, vectors, strict=True):
+            twin.grad = vector.grad = torch.randn_like(vector).sign() * (1 + torch.rand_like(vector))
+        optimizer.step()
+        adam.step()
+    close(parameters_to_vector(vectors), parameters_to_vector(twins), 1e-5)
+
+
+@pytest.mark.parametrize(("labels", "pace"), [(200, 1), (40, 1), (20, 0.5), (2, 0.1)])
+def test_fewer_labels_than_inputs_slow_the_steps(labels, pace):
+    """Every labelled row has an error of the same size, and the inputs' squares add up to 1 in each."""
+    layer, x = nn.Linear(100, 3, bias=False), torch.eye(100).repeat(2, 1)
+    nn.init.zeros_(layer.weight)
+    optimizer = NaturalGradient(layer)
+    cross_entropy(layer(x)[:labels], torch.arange(labels) % 100 % 3).backward()
+    optimizer.step()
+    state = optimizer.state[layer.weight]
+    assert state["size"] * max(1, state["gain"]) == pytest.approx(15 * pace)
+
+
+def test_a_wide_input_beside_a_narrow_one_slows_nothing():
+    def step_of_narrow(other_width):
+        torch.manual_seed(0)
+        narrow, x, y = nn.Linear(4, 3), torch.randn(20, 4), torch.randn(20, 3)
+        other = nn.Linear(other_width, 3, bias=False)
+        nn.init.zeros_(other.weight)
+        optimizer = NaturalGradient(nn.ModuleList([narrow, other]))
+        mse_loss(narrow(x) + other(torch.randn(20, other_width)), y).backward()
+        optimizer.step()
+        return weights(narrow)
+
+    close(step_of_narrow(1000), step_of_narrow(2))
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("saved_at", [0, 1, 4])
 @pytest.mark.parametrize("way", ["state_dict", "pickle"])

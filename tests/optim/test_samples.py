@@ -99,6 +99,7 @@ def test_each_statistic_is_its_weighted_sum_whether_rows_or_their_product_are_he
     torch.testing.assert_close(sample.input_squares(), factor.diagonal())
     torch.testing.assert_close(sample.input_mean(), weights @ x)
     torch.testing.assert_close(sample.gradient_factor(), gradients.T @ gradients / gradients.square().sum())
+    assert sample.effective_rows() == pytest.approx(1 / float(weights.square().sum()))
     with torch.no_grad():
         expected = float(weights @ layer(x).square().mean(1)) ** 0.5
         assert sample.output_size(layer.weight, layer.bias) == pytest.approx(expected)
@@ -115,3 +116,4 @@ def test_a_draw_of_rows_estimates_the_factors_of_all(labelled):
     for factor in (Sample.input_factor, Sample.gradient_factor):
         estimate, exact = factor(drawn.sample()), factor(whole.sample())
         assert 0 < (estimate - exact).norm() < 0.07 * exact.norm()
+    assert drawn.sample().effective_rows() == pytest.approx(whole.sample().effective_rows())

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import ParamsT
 
-from tercet.optim.adam import adam_step
-from tercet.optim.eigenbasis import Eigenbasis
+from tercet.optim.adam import adam_step, attention_rates
+from tercet.optim.eigenbasis import Eigenbasis, output_share
 from tercet.optim.hooks import Call, Watch, active_process_group
 from tercet.optim.kfac_factor import CurvatureError
 from tercet.optim.kfac_layers import LinearMap, find_linear_maps, left_alone
@@ -21,7 +22,7 @@ from tercet.optim.samples import Sample
 Group = dict[str, Any]
 
 _ADAM_BETAS = (0.9, 0.999)
-_LAYER_BETAS = (0.8, 0.99)
+_LAYER_BETAS = (0.9, 0.99)
 _RELATIVE_EPSILON = 1e-6  # Adam's ε, as a share of the root mean square of the gradients that Adam gets
 
 
@@ -36,7 +37,8 @@ class NaturalGradient(torch.optim.Optimizer):
     A parameter group may set `lr`, `weight_decay`, `betas` (AdamW's) and `layer_betas`.
 
     Args:
-        lr: scales every step. It is Adam's rate for the parameters without factors.
+        lr: scales every step. It is Adam's rate for the parameters without factors, but for the short vectors of
+            PyG's attention layers, which take up to 30 times that.
         weight_decay: each step first multiplies a parameter by 1 − lr · weight_decay.
         params: the parameters or groups of them to train, as for any optimizer; by default all of the module's.
         max_rows: the most rows of a pass from which a layer's factors are estimated; None for all.
@@ -60,6 +62,7 @@ class NaturalGradient(torch.optim.Optimizer):
             raise ValueError(f"max_rows must be at least 1, or None for all, got {max_rows}")
         self.module, self.max_rows = module, max_rows
         self._layers: dict[Tensor, LinearMap] = {layer.weight: layer for layer in find_linear_maps(module).values()}
+        self._relative_rates = attention_rates(module)
         self._watches: dict[Tensor, Watch[Sample]] = {}
         wrappers = (each for each in module.modules() if isinstance(each, DistributedDataParallel))
         self._process_group = next((wrapper.process_group for wrapper in wrappers), None)
@@ -125,15 +128,16 @@ class NaturalGradient(torch.optim.Optimizer):
         for parameter, group in groups.items():
             if group["weight_decay"]:
                 self._decay(parameter, 1 - group["lr"] * group["weight_decay"])
+        share = output_share([self.state.get(weight, {}) for weight in weights])
         for weight in filter(self._has_factors, weights):
-            self._layer_step(weight, groups, samples.get(weight), len(weights))
+            self._layer_step(weight, groups, samples.get(weight), share)
         self._other_steps({each: norm for each, norm in norms.items() if not self._has_factors(each)})
 
-    def _layer_step(self, weight: Tensor, groups: dict[Tensor, Group], sample: Sample | None, layers: int) -> None:
+    def _layer_step(self, weight: Tensor, groups: dict[Tensor, Group], sample: Sample | None, share: float) -> None:
         layer, state, lr = self._layers[weight], self.state[weight], float(groups[weight]["lr"])
         bias_is_trained = layer.bias is not None and layer.bias in groups and groups[layer.bias]["lr"] > 0
         bias = layer.bias if bias_is_trained else None
-        Eigenbasis(layer, state).step(lr, groups[weight]["layer_betas"], bias, sample, layers)
+        Eigenbasis(layer, state).step(lr, groups[weight]["layer_betas"], bias, sample, share)
         shrink_random_start(state, weight, lr)
         self._watches[weight].due = _is_due(state)
 
@@ -141,8 +145,12 @@ class NaturalGradient(torch.optim.Optimizer):
         entries = sum(parameter.numel() for parameter in norms)
         epsilon = _RELATIVE_EPSILON * math.hypot(*norms.values()) / max(1, entries) ** 0.5
         for group in self.param_groups:
-            lr, parameters = float(group["lr"]), [each for each in group["params"] if each in norms]
-            adam_step(parameters, [self.state[each] for each in parameters], lr, group["betas"], epsilon)
+            by_rate = defaultdict(list)
+            for parameter in group["params"]:
+                if parameter in norms:
+                    by_rate[float(group["lr"]) * self._relative_rates.get(parameter, 1.0)].append(parameter)
+            for lr, parameters in by_rate.items():
+                adam_step(parameters, [self.state[each] for each in parameters], lr, group["betas"], epsilon)
 
     def _finite_gradient_norms(self, parameters: list[Any]) -> dict[Tensor, float]:
         gradients = [each.grad.coalesce().values() if each.grad.is_sparse else each.grad for each in parameters]

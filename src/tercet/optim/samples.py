@@ -29,11 +29,13 @@ class Sample:
         self.inputs_are_learned = False
         self._inputs, self._gradients = Factor(layer.weight.device), Factor(layer.weight.device)
         self._total_weight = 0.0
+        self._squared_weights = 0.0  # of all the rows, drawn or not
 
     def add(self, call: Call, gradient: Tensor, max_rows: int | None, turn: int) -> None:
         """Takes all the rows, or at most `max_rows` with chances in proportion to w. `turn` varies the draw."""
         gradients = self.layer.output_rows(gradient).to(self.layer.dtype)
         norms = torch.linalg.vector_norm(gradients, dim=1)
+        self._squared_weights += float(norms.cpu().double().square().sum())
         keep, weights = None, norms
         if max_rows is not None:
             count = min(max_rows, max(_FEWEST_ROWS, _NUMBERS_SAMPLED // self.layer.weight[0].numel()))
@@ -56,10 +58,15 @@ class Sample:
             self._add(nothing.expand(1, weight[0].numel()), nothing.expand(1, len(weight)), nothing)
         self.group = group
         traces = [float(factor.diagonal().sum()) for factor in (self._inputs, self._gradients)]
-        totals = torch.tensor([self._total_weight, self.inputs_are_learned, *traces], dtype=torch.float64)
-        totals = self._summed(totals)
-        self._total_weight, self.inputs_are_learned = float(totals[0]), bool(totals[1])
-        return self._total_weight > 0 and bool(totals.isfinite().all())
+        own = [self._total_weight, self._squared_weights, self.inputs_are_learned, *traces]
+        totals = self._summed(torch.tensor(own, dtype=torch.float64))
+        self._total_weight, self._squared_weights, learned, *_ = totals.tolist()
+        self.inputs_are_learned = bool(learned)
+        return self._squared_weights > 0 and bool(totals.isfinite().all())
+
+    def effective_rows(self) -> float:
+        """(Σ wᵢ)² / Σ wᵢ²: as many rows of equal weight would tell as much (Kish's effective sample size)."""
+        return self._total_weight**2 / self._squared_weights
 
     def input_factor(self) -> Tensor:
         """V, with a last row and column for the bias if there is one."""
