@@ -41,6 +41,15 @@ def test_noise_from_the_start_fades_in_directions_that_no_label_reaches():
     assert 0.1 < shares[0] < 0.9
 
 
+def test_a_wide_layers_start_fades_until_its_outputs_are_a_hundredth():
+    layer, x, y = nn.Linear(400, 3, bias=False), torch.randn(30, 400), torch.arange(30) % 3
+    x[:, 0] = 0
+    start = layer.weight.detach().clone()
+    steps(layer, x, y, 20)
+    left = layer.weight[0, 0].item() / start[0, 0].item()
+    assert left * (x @ start.T).square().mean().sqrt().item() == pytest.approx(0.01, rel=0.2)
+
+
 @pytest.mark.parametrize("scale", [1, 100])
 def test_a_trained_layer_is_never_shrunk(scale):
     module, x, y = network(), torch.randn(50, 30), torch.arange(50) % 3
