@@ -1,23 +1,25 @@
 """NaturalGradient with its defaults against Adam and Muon, each at the best of five rates.
 
 python benchmarks/optimizer_race.py scores --data DATA  # the slow part, which needs no idle machine
-python benchmarks/optimizer_race.py race --data DATA    # repeats each way to the goal against the clock
+python benchmarks/optimizer_race.py times --data DATA   # repeats each way to the goal against the clock
 
 Seed 0 tries each of a rival's rates, and the best two go on to all seeds. The goal is the better rival's best
 validation score, averaged over seeds, less half a point. It is reached at the first epoch at which the best score so
-far, averaged over seeds, is that high. The clocks stop for validation. Scores are kept, so a command can be repeated.
+far, averaged over seeds, is that high. The clocks stop for validation. `scores` can be stopped and repeated,
+and `times` takes the epochs to the goal from the last scores saved in results/.
 """
 
+import json
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
 import tyro
-from harness import save_result
+from harness import RESULTS, save_result
 from journal import Journal, print_row
 from optimizer_tasks import OTHERS, RACE
 from torch import Tensor, nn
@@ -103,9 +105,6 @@ class Entrant:
     rate: float | None
     runs: np.ndarray  # (seeds, epochs, the columns of `train`)
 
-    def __str__(self) -> str:
-        return self.name if self.rate is None else f"{self.name} {self.rate}"
-
     @property
     def best_so_far(self) -> np.ndarray:
         return np.maximum.accumulate(self.runs[:, :, 0], axis=1).mean(0)
@@ -143,36 +142,65 @@ def entrants(task_name: str, task, journal: Journal) -> list[Entrant]:
     return found
 
 
-def seconds(task, ways: list[tuple[Entrant, int]]) -> np.ndarray:
-    """(ways, 2): the wall and processor time of that many epochs, as a mean over seeds. The ways take turns."""
-    runs = [
-        [np.sum(train(task, maker(each.name, each.rate), seed, epochs, scored=False), 0)[2:] for each, epochs in ways]
-        for seed in SEEDS
-    ]
-    return np.mean(runs, 0)
+@dataclass(frozen=True)
+class Standing:
+    """What the scores say of an entrant, which is all that the timing needs."""
+
+    name: str
+    rate: float | None
+    validation: float
+    test: float
+    epochs: int | None  # to the goal
+
+    def __str__(self) -> str:
+        return self.name if self.rate is None else f"{self.name} {self.rate}"
 
 
-def race(task, ours: Entrant, rivals: list[Entrant], goal: float) -> dict:
+def standings(found: list[Entrant]) -> list[Standing]:
+    goal = max(each.validation for each in found[1:]) - MARGIN
+    return [Standing(each.name, each.rate, each.validation, each.test, each.epochs_to(goal)) for each in found]
+
+
+def saved_standings(device: str) -> dict[str, list[dict]]:
+    """By task."""
+    path = RESULTS / f"optimizer_scores-{device}.json"
+    return json.loads(path.read_text())["tasks"] if path.exists() else {}
+
+
+def seconds(task, epochs: dict[Standing, int]) -> dict[Standing, np.ndarray]:
+    """(epochs, 2) for each: the wall and processor time so far, as a mean over seeds. The entrants take turns."""
+    for each in epochs:  # the first calls load code and choose kernels
+        train(task, maker(each.name, each.rate), 0, 1, scored=False)
+    runs = {each: [] for each in epochs}
+    for seed in SEEDS:
+        for each, count in epochs.items():
+            runs[each].append(train(task, maker(each.name, each.rate), seed, count, scored=False))
+    return {each: np.mean(rows, 0)[:, 2:].cumsum(0) for each, rows in runs.items()}
+
+
+def race(task, ours: Standing, rivals: list[Standing]) -> dict:
     """Against the better rival, and against whichever rival and rate gets to the goal in the fewest epochs."""
     better = max(rivals, key=lambda each: each.validation)
-    quickest = min([better, *rivals], key=lambda each: each.epochs_to(goal) or np.inf)
+    quickest = min([better, *rivals], key=lambda each: each.epochs or np.inf)
     adam = max((each for each in rivals if each.name == "Adam"), key=lambda each: each.validation)
-    for each in (ours, better, adam):  # the first calls load code and choose kernels
-        train(task, maker(each.name, each.rate), 0, 1, scored=False)
-    ways = {str(each): (each, each.epochs_to(goal)) for each in (ours, better, quickest) if each.epochs_to(goal)}
-    timed = dict(zip(ways, seconds(task, list(ways.values())).tolist(), strict=True))
-    steps = seconds(task, [(ours, task.epochs // 5), (adam, task.epochs // 5)])
+    priced = task.epochs // 5  # the epochs over which a step's cost is taken
+    epochs = {each: each.epochs or 0 for each in (ours, better, quickest)}
+    timed = seconds(task, epochs | {each: max(priced, epochs.get(each, 0)) for each in (ours, adam)})
+
+    def to_goal(each: Standing) -> list[float]:
+        return timed[each][each.epochs - 1].tolist() if each.epochs else [np.inf, np.inf]
+
     return {
-        "ours": timed.get(str(ours), [np.inf, np.inf]),
-        "better": timed[str(better)],
-        "quickest": timed[str(quickest)],
+        "ours": to_goal(ours),
+        "better": to_goal(better),
+        "quickest": to_goal(quickest),
         "quickest_name": str(quickest),
-        "step_cost": (steps[0] / steps[1]).tolist(),
+        "step_cost": (timed[ours][priced - 1] / timed[adam][priced - 1]).tolist(),
     }
 
 
 def main(
-    command: Literal["scores", "race"],
+    command: Literal["scores", "times"],
     /,
     data: Path,
     tasks: tuple[str, ...] = tuple(RACE),
@@ -180,20 +208,25 @@ def main(
     minutes: float | None = None,
 ) -> None:
     """DATA holds nodes/ and images/. Besides the race's five tasks, there are those of `optimizer_tasks.OTHERS`."""
-    journal, results = Journal("optimizer_race", minutes), {}
+    saved, results = saved_standings(device), {}
+    if command == "times" and (missing := [name for name in tasks if name not in saved]):
+        raise SystemExit(f"no saved scores for {', '.join(missing)}: run `scores` first")
+    journal = Journal("optimizer_race", minutes)
     if not has_fast_bfloat16(torch.device(device)):
         _muon._zeropower_via_newtonschulz = orthogonalised
     for name in tasks:
         task = (RACE | OTHERS)[name](data)
         task = replace(task, **{key: each.to(device) for key, each in vars(task).items() if isinstance(each, Tensor)})
-        ours, *rivals = entrants(name, task, journal)
-        goal = max(each.validation for each in rivals) - MARGIN
-        print(f"\n{name}, to {goal:.2f}")
+        if command == "scores":
+            saved[name] = [asdict(each) for each in standings(entrants(name, task, journal))]
+            save_result(f"optimizer_scores-{device}", {"tasks": saved})
+        ours, *rivals = (Standing(**each) for each in saved[name])
+        print(f"\n{name}, to {max(each.validation for each in rivals) - MARGIN:.2f}")
         print_row("optimizer", "best validation", "test", "epochs to the goal")
         for each in (ours, *rivals):
-            print_row(each, f"{each.validation:.2f}", f"{each.test:.2f}", each.epochs_to(goal) or "never")
-        if command == "race":
-            results[name] = race(task, ours, rivals, goal)
+            print_row(each, f"{each.validation:.2f}", f"{each.test:.2f}", each.epochs or "never")
+        if command == "times":
+            results[name] = race(task, ours, rivals)
     if results:
         print_times(results)
         save_result("optimizer_race", {"device": device, "tasks": results})
