@@ -227,6 +227,19 @@ def test_fewer_labels_than_inputs_slow_the_steps(labels, pace):
     assert state["size"] * max(1, state["gain"]) == pytest.approx(15 * pace)
 
 
+@pytest.mark.parametrize(("second_batch", "pace"), [(slice(0, 2), 0.1), (slice(2, 4), 1)])
+def test_small_batches_of_other_rows_take_full_steps(second_batch, pace):
+    layer, x = nn.Linear(100, 3, bias=False), torch.eye(100)
+    nn.init.zeros_(layer.weight)
+    optimizer = NaturalGradient(layer)
+    for batch in (slice(0, 2), second_batch):
+        optimizer.zero_grad()
+        cross_entropy(layer(x[batch]), torch.arange(2)).backward()
+        optimizer.step()
+    state = optimizer.state[layer.weight]
+    assert state["size"] * max(1, state["gain"]) == pytest.approx(15 * pace)
+
+
 def test_a_wide_input_beside_a_narrow_one_slows_nothing():
     def step_of_narrow(other_width):
         torch.manual_seed(0)

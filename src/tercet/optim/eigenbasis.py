@@ -12,6 +12,7 @@ With V = Qᵥ Λᵥ Qᵥᵀ and U = Qᵤ Λᵤ Qᵤᵀ, as in EKFAC (George et a
 Nothing here has a unit but `size`, which is measured, so the scales of the loss and of the inputs do not matter.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -57,6 +58,10 @@ class Eigenbasis:
         # The most so far, since rows that are already fitted lose their weight, but are still evidence.
         state["rows_per_input"] = min(1.0, max(state.get("rows_per_input", 0.0), sample.effective_rows() / inputs))
         state["reads_data"] = not sample.inputs_are_learned
+        if state["estimates"] <= 2:
+            state["has_one_batch"] = math.isclose(
+                sample.glimpse, state.setdefault("glimpse", sample.glimpse), rel_tol=1e-5
+            )
 
         like = state["exp_avg"]
         squares = sample.input_squares()[:inputs]
@@ -144,9 +149,10 @@ def output_share(states: list[dict[str, Any]]) -> float:
     """Each layer's share of the change of the network's outputs, from the states of all that take a step.
 
     Data with far more columns than rows can be fitted to any labels. At full pace that takes a few steps, and fits the
-    noise of their gradients too, so a network goes slower if it reads nothing else.
+    noise of their gradients too, so a network goes slower if it reads nothing else, and the same rows at every step.
     """
-    rows_per_input = max((state["rows_per_input"] for state in states if state.get("reads_data")), default=1.0)
+    readers = [state for state in states if state.get("reads_data")]
+    rows_per_input = max((state["rows_per_input"] if state["has_one_batch"] else 1.0 for state in readers), default=1.0)
     pace = min(1.0, max(_SLOWEST_PACE, rows_per_input / _ENOUGH_ROWS_PER_INPUT))
     return pace / max(1, len(states)) ** 0.5  # independent changes add up in their squares
 

@@ -12,6 +12,7 @@ from tercet.optim.kfac_layers import LinearMap
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _NUMBERS_SAMPLED = 1 << 18  # a wide layer gives fewer rows
 _FEWEST_ROWS = 512
+_GLIMPSED_ROWS = 32
 
 
 class Sample:
@@ -27,6 +28,8 @@ class Sample:
         self.layer = layer
         self.group: Any = None
         self.inputs_are_learned = False
+        self.glimpse = 0.0
+        """In the first two turns, a number that tells one batch of data from another."""
         self._inputs, self._gradients = Factor(layer.weight.device), Factor(layer.weight.device)
         self._total_weight = 0.0
         self._squared_weights = 0.0  # of all the rows, drawn or not
@@ -44,6 +47,11 @@ class Sample:
                 gradients = gradients[keep] * (weights / norms[keep]).nan_to_num(0, 0).sqrt()[:, None]
         self._add(call.inputs(keep), gradients.clone(), weights)
         self.inputs_are_learned |= call.inputs_are_learned
+        if turn <= 2 and not call.inputs_are_learned:
+            rows = call.inputs(torch.arange(0, len(norms), 1 + len(norms) // _GLIMPSED_ROWS, device=norms.device))
+            (glimpsed := Factor(norms.device)).add(self.layer.design(rows, None))
+            squares = glimpsed.diagonal().cpu().double()
+            self.glimpse += float(squares @ torch.arange(1, 1 + len(squares), dtype=torch.float64, device="cpu"))
 
     def _add(self, inputs: Any, gradients: Tensor, weights: Tensor) -> None:
         self._inputs.add(self.layer.design(inputs, weights))
@@ -58,9 +66,9 @@ class Sample:
             self._add(nothing.expand(1, weight[0].numel()), nothing.expand(1, len(weight)), nothing)
         self.group = group
         traces = [float(factor.diagonal().sum()) for factor in (self._inputs, self._gradients)]
-        own = [self._total_weight, self._squared_weights, self.inputs_are_learned, *traces]
+        own = [self._total_weight, self._squared_weights, self.glimpse, self.inputs_are_learned, *traces]
         totals = self._summed(torch.tensor(own, dtype=torch.float64))
-        self._total_weight, self._squared_weights, learned, *_ = totals.tolist()
+        self._total_weight, self._squared_weights, self.glimpse, learned, *_ = totals.tolist()
         self.inputs_are_learned = bool(learned)
         return self._squared_weights > 0 and bool(totals.isfinite().all())
 
