@@ -18,6 +18,7 @@ WEIGHTS = ("linear", "bias", "offsets", "hidden", "hidden_bias", "output")
 _NETWORKS, _HIDDEN = 3, 12
 _STEPS, _RATE = 140, 0.05
 _AVERAGED_STEPS = 40  # at that rate the loss has spikes, and a last step that met one would shift every probability
+_LEAST_SCALE = 0.2  # or a feature that hardly differs between folds, such as the mean degree, would be magnified
 _LINEAR_PULL, _NETWORK_PULL, _RELATION_PULL = 2.0, 4.0, 10.0  # precisions of the Gaussian priors on the weights
 # Held-out facts hide among missing ones, so they cannot tell odds of 20 from 200. However sure a triple looks,
 # it is taken to be false this often, which keeps its odds under about 14 where a tenth of the facts are missing.
@@ -93,7 +94,7 @@ def fit_weights(
     `start` names the features, each with the linear weight that it has on either side until the data says otherwise.
     """
     raw = np.stack([measured[name] for name in start], axis=-1)
-    centre, scale = raw.mean((0, 1)), raw.std((0, 1)) + 1e-2
+    centre, scale = raw.mean((0, 1)), np.maximum(raw.std((0, 1)), _LEAST_SCALE)
     prior = np.array(list(start.values()))
     sides, base = (
         torch.from_numpy(values.astype(np.float32)) for values in ((raw - centre) / scale, raw.sum(0) @ prior)

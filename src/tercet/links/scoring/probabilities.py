@@ -11,6 +11,7 @@ from tercet.links.scoring.shares import measure
 
 _WRONG_SORT = 0.005  # held-out facts are too few to teach that such a triple is next to impossible
 _MOST_MISSING = 10  # answers that a question may lack, for each that it has and one more
+_LOWEST_CEILING = 0.02  # the blend is fitted to the best answers, and gives the others far too small a share
 
 
 def probabilities(
@@ -28,7 +29,8 @@ def probabilities(
         chances[~scorer.sorts.suit(heads, relations).reshape(2, -1).all(0)] *= _WRONG_SORT
         # Where one side has hardly a rival, its share says little, and must not overrule the other side's.
         ceilings = measured["log_share_of_new"] + measured["log_known"] + np.log(_MOST_MISSING)
-        chances = np.where(np.isnan(mirrored), np.minimum(chances, np.exp(ceilings.min(0))), chances)
+        ceilings = np.exp(ceilings.min(0)).clip(min=_LOWEST_CEILING)
+        chances = np.where(np.isnan(mirrored), np.minimum(chances, ceilings), chances)
     for side, rows in enumerate(newcomers(scorer, calibration, triples).T):
         if rows.any():
             of_side = {name: values[side, rows] for name, values in measured.items()}
