@@ -18,6 +18,7 @@ _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _SMALL_CELLS, _MAX_CELLS = 1 << 20, 1 << 25
 _MOST_ANSWERS = 1 << 17
+_MOST_THREADS, _COLUMNS_AT_ONCE = 8, 160_000  # which take about 2 GB
 
 
 def blocks(
@@ -40,6 +41,11 @@ def block_size(entities: int, *, small: bool = False) -> int:
         return min(max(32, _SMALL_CELLS // entities // 32 * 32), 256)
     # Under 64 questions, reading the entity table takes longer than multiplying by it.
     return max(1, min(max(64, _CACHED_CELLS // entities), _MAX_CELLS // entities, 1024))
+
+
+def blocks_at_once(entities: int, *, small: bool) -> int:
+    """That threads may take side by side. A `small` one has at least 32 rows in each of its many tables."""
+    return max(1, min(torch.get_num_threads(), _MOST_THREADS, _COLUMNS_AT_ONCE // entities if small else _MOST_THREADS))
 
 
 def require_finite(scores: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tercet.graph.graph import Graph
 from tercet.links.embedding.recipes import Settings, rows_scored
 from tercet.links.evidence.source import fits_dense
 from tercet.links.models import MODELS
-from tercet.links.ranking import block_size
+from tercet.links.ranking import block_size, blocks_at_once
 
 _FLOAT = 4
 _TRAINING_BYTES, _INDEX_BYTES = 30, 120  # for each fact
@@ -50,7 +50,9 @@ def after_training(graph: Graph, settings: Settings, held_out: int, *, tables: i
     """The host's, for evidence, probabilities and measures, beside so many `tables` of entities."""
     entities, is_dense = len(graph.entities), paths and fits_dense(graph)
     questions = min(block_size(entities, small=is_dense), 2 * len(graph.triples))
-    blocks = _DENSE_BLOCKS if is_dense else _BLENDING_BLOCKS if paths else _RANKING_BLOCKS
+    blocks: float = _BLENDING_BLOCKS if paths else _RANKING_BLOCKS
+    if is_dense:  # each further thread adds about half
+        blocks = _DENSE_BLOCKS * (1 + blocks_at_once(entities, small=True)) / 2
     floats = entities * (tables * settings.dim + blocks * questions)
     lessons = _BYTES_PER_LESSON * min(held_out, _MOST_LESSON_SCORES / (2 * entities)) * paths
     needed = _LIBRARY_BYTES + _FLOAT * floats + _INDEX_BYTES * len(graph.triples) + lessons

@@ -24,11 +24,10 @@ from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Source
 from tercet.links.models import Model, with_weights
-from tercet.links.ranking import blocks, relation_runs
+from tercet.links.ranking import blocks, blocks_at_once, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 
 _CELLS_AT_ONCE = 1 << 14  # the network's hidden layer for these stays in the CPU's cache
-_MOST_THREADS = 8
 
 
 class Block(NamedTuple):
@@ -170,7 +169,7 @@ class Scorer:
         """
         rows = EntityRows(self.evidence_model, columns)
         jobs = list(zip(questions, also or [np.empty(0, np.int64)] * len(questions), strict=True))
-        threads = min(torch.get_num_threads(), _MOST_THREADS, len(jobs))
+        threads = min(blocks_at_once(self.known.entities, small=self.is_dense), len(jobs))
         if threads <= 1:
             yield from (self._gather(rows, *job) for job in jobs)
             return
