@@ -35,7 +35,9 @@ FEWEST_EXAMPLES, _MOST_EXAMPLES = 30, 4_000
 _SCORES = 400_000_000  # that the default may work out: a few seconds
 _ROWS_PER_EXAMPLE = 7
 _FEWEST_QUESTIONS = 1_000
-_MOST_COMPARED, _WIDEST_SHIFT = 3_000, 3.0
+_MOST_COMPARED = 3_000
+# A triple that was drawn by luck looks worse to another model. To make up for all of that would overstate the rest.
+_LOWEST_SHIFT, _HIGHEST_SHIFT = -3.0, 1.0
 
 _READ = ("embedding", "log_share", "log_best_share", "log_known", "log_fan_out", "log_degree", "vouched")
 _MISSING_START = {"log_share_of_new": 0.3, "log_promise": 0.3} | dict.fromkeys(_READ, 0.0)
@@ -125,7 +127,7 @@ def _shift(fitted: Calibration, examples: Examples, refitted: Scorer) -> float:
         return 0.0
     before = fitted.logits(drawn.measured, drawn.triples[:, 1])
     after = fitted.logits(measure(refitted, drawn.triples), drawn.triples[:, 1])
-    shifts = np.linspace(-_WIDEST_SHIFT, _WIDEST_SHIFT, 61)
+    shifts = np.linspace(_LOWEST_SHIFT, _HIGHEST_SHIFT, 41)
     totals = (after + torch.from_numpy(shifts)[:, None]).sigmoid().sum(1).numpy()
     return float(np.interp(float(before.sigmoid().sum()), totals, shifts))
 
