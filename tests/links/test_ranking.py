@@ -122,7 +122,7 @@ def test_the_index_answers_like_a_set(seed, direct_keys):
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0, 5, 40_000, 300_000])), max_size=60))
 def test_blocks_hold_each_question_once_and_few_known_answers(questions):
     relations, answers = np.array(questions, np.int64).reshape(-1, 2).T
-    planned = ranking.blocks(relations, 100_000, small=True, answers=answers)
+    planned = ranking.blocks(relations, 100_000, size=ranking.block_size(100_000, small=True), answers=answers)
     assert [number for block in planned for number in block] == np.argsort(relations, kind="stable").tolist()
     for block in planned:
         assert 0 < len(block) <= 32

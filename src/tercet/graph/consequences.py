@@ -61,11 +61,13 @@ class Consequences:
     def follow(self, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
         return self._among(self._implications, heads, relations, tails)
 
-    def following(self, heads: np.ndarray, relations: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The answers that follow, in batches of the question's number and the tail."""
+    def following(
+        self, heads: np.ndarray, relations: np.ndarray, columns: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The answers that follow, in batches of the question's number and the tail, or its place in `columns`."""
         for relation, rows in _by_relation(relations):
             for pairs in self._of(self._implications, relation):
-                places, tails = pairs.tails(heads[rows])
+                places, tails = pairs.tails(heads[rows], columns)
                 yield rows[places], tails
 
     @cached_property

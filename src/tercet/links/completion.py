@@ -1,6 +1,6 @@
 """The best ways to fill the blank in triples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,11 +15,14 @@ from tercet.links.ranking import relation_runs, require_finite
 from tercet.links.scoring.calibration import Calibration, ranks_answers
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
+from tercet.links.scoring.sweep import Best, Tile, tiled
 from tercet.links.suggestions import are_implied, hide_blank_nodes, hide_implied
 
 # A probability takes a row of scores from the answer's side, so only a shortlist by score gets one.
 _SHORTLIST_FACTOR, _SHORTLIST_EXTRA, _SHORTLIST_SCORES = 1.5, 10, 1 << 17
 _ANSWERS_AT_ONCE = 1 << 20
+
+type _Tiles = Iterable[tuple[np.ndarray | None, Tensor]]  # the columns, as in a `Tile`, and their scores
 
 
 @dataclass(frozen=True)
@@ -68,41 +71,55 @@ def _best_scores(
     for part in (HEAD, RELATION, TAIL):
         numbers = np.flatnonzero(questions[:, part] == BLANK)
         source = _relation_scores if part == RELATION else _entity_scores
-        for rows, scores in source(scorer, questions[numbers], part, limits):
-            if part in limits.allowed:
-                scores[:, torch.from_numpy(~limits.allowed[part])] = -torch.inf
-            values, answers = (best.cpu().numpy() for best in scores.topk(min(count, scores.shape[1])))
-            usable = values > -np.inf
-            asked = numbers[rows][usable.nonzero()[0]]
-            triples = questions[asked]
-            triples[:, part] = answers[usable]
-            found.append((asked, triples, values[usable]))
+        for rows, tiles in source(scorer, questions[numbers], part, limits):
+            best = Best(len(rows), count)
+            for columns, scores in tiles:
+                if part in limits.allowed:
+                    scores[:, torch.from_numpy(~_at(limits.allowed[part], columns))] = -torch.inf
+                best.add(scores, columns)
+            places, answers, values = best.result()
+            triples = questions[asked := numbers[rows][places]]
+            triples[:, part] = answers
+            found.append((asked, triples, values))
     asked, triples, values = map(np.concatenate, zip(*found, strict=True))
     return asked, triples, values
 
 
 def _entity_scores(
     scorer: Scorer, questions: np.ndarray, part: int, limits: Limits
-) -> Iterator[tuple[np.ndarray, Tensor]]:
+) -> Iterator[tuple[np.ndarray, _Tiles]]:
     given = questions[:, TAIL if part == HEAD else HEAD]
     relations = scorer.asked_as(directed_id(questions[:, RELATION], backwards=part == HEAD))
-    for rows, scores, _ in scorer.blocks(given, relations):
-        if limits.as_hop:
-            hide(scores, *scorer.known.answers(given[rows], relations[rows]))
-        elif not limits.include_known:
-            hide(scores, *scorer.knowledge.settled(given[rows], relations[rows]))
-            hide_implied(scorer.knowledge, scores, given[rows], relations[rows])
-        hide_blank_nodes(scorer.knowledge, scores, given[rows], relations[rows])
-        if limits.seen_in_role:
-            for relation, run in relation_runs(relations[rows]):
-                scores[run, torch.from_numpy(scorer.known.role_counts(relation) == 0)] = -torch.inf
-        yield rows, scores
+    for rows, tiles in tiled(scorer, given, relations):
+        yield rows, _within_limits(scorer, tiles, given[rows], relations[rows], limits)
+
+
+def _within_limits(
+    scorer: Scorer, tiles: Iterable[Tile], given: np.ndarray, relations: np.ndarray, limits: Limits
+) -> _Tiles:
+    knowledge, unseen = scorer.knowledge, []
+    known = scorer.known.answers(given, relations) if limits.as_hop else knowledge.settled(given, relations)
+    if limits.seen_in_role:
+        unseen = [(run, scorer.known.role_counts(relation) == 0) for relation, run in relation_runs(relations)]
+    for columns, scores, _ in tiles:
+        if limits.as_hop or not limits.include_known:
+            hide(scores, *known, columns)
+        if not (limits.as_hop or limits.include_known):
+            hide_implied(knowledge, scores, given, relations, columns)
+        hide_blank_nodes(knowledge, scores, given, relations, columns)
+        for run, is_unseen in unseen:
+            scores[run, torch.from_numpy(_at(is_unseen, columns))] = -torch.inf
+        yield columns, scores
+
+
+def _at(mask: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+    return mask if columns is None else mask[columns]
 
 
 @torch.no_grad()
 def _relation_scores(
     scorer: Scorer, questions: np.ndarray, part: int, limits: Limits
-) -> Iterator[tuple[np.ndarray, Tensor]]:
+) -> Iterator[tuple[np.ndarray, _Tiles]]:
     """The embedding's mean score of the two directions. The blend's scores do not compare across relations."""
     model, known = scorer.model, scorer.known
     relations = np.arange(len(scorer.graph.relations))
@@ -119,4 +136,4 @@ def _relation_scores(
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
         scores[torch.from_numpy(left_out)] = -torch.inf
-        yield np.array([row]), scores[None]
+        yield np.array([row]), [(None, scores[None])]

@@ -48,12 +48,13 @@ def _judged(run: Run, graph: Graph, job: Job, folds: int) -> tuple[np.ndarray, n
     triples, settings = graph.facts.triples, run.embedding.members[0].repeated()
     fold_of = deal_folds(priorities(graph, mirror_families(graph), settings.seed, "doubts"), folds)
     shares, chances = np.empty((2, len(triples))), np.empty(len(triples))
+    width = (calibration and calibration.width) or _WIDTH
     for fold in range(folds):
         judged = fold_of == fold
         others = graph.with_facts(graph.facts[~judged])
         model = job.train(f"fold {fold + 1} of {folds}", TrainingSplit(others), settings).model
         scorer = replace(judge, graph=others, model=model)
-        measured = measure(scorer, triples[judged], _WIDTH)
+        measured = measure(scorer, triples[judged], width)
         shares[:, judged] = measured["log_share_of_new"]
         chances[judged] = probabilities(scorer, calibration, triples[judged], measured)
     return shares, chances

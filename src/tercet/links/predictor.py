@@ -27,7 +27,7 @@ from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.calibration_fitting import FEWEST_EXAMPLES, calibrate_against
 from tercet.links.scoring.exercises import validation_exercise
 from tercet.links.scoring.probabilities import probabilities
-from tercet.links.scoring.shares import measure
+from tercet.links.scoring.shares import measure, sample_width
 from tercet.links.shards import ALONE, Shards
 from tercet.links.storage import read_run, write_run
 from tercet.paths import PathLike
@@ -227,10 +227,11 @@ class LinkPredictor:
 
         given = read_given(self.lookup, triples, FileOptions(**reading), Progress(progress))
         ids = given.ids[given.usable]
-        measured = measure(self.scorer, ids)
+        calibration = self.run.calibration
+        measured = measure(self.scorer, ids, sample_width(self.scorer) if calibration is None else calibration.width)
         scores = measured["score"][0].astype(np.float32)
         scores[~self.scorer.knowledge.admit(ids)] = -np.inf
-        values = {"score": scores, "probability": probabilities(self.scorer, self.run.calibration, ids, measured)}
+        values = {"score": scores, "probability": probabilities(self.scorer, calibration, ids, measured)}
         frame = triple_frame(self.run, self.lookup, ids, **values, **standing(self.run, self._held_out, ids))
         return with_unusable_rows(frame, given.usable, given).reset_index(drop=True)
 

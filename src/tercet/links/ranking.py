@@ -17,26 +17,32 @@ from tercet.graph.roles import Roles
 _CACHED_CELLS = 1 << 22  # blocks of this many scores stay in the CPU's cache
 _CHUNK_CELLS = 1 << 18  # and this many in its cores' own
 _SMALL_CELLS, _MAX_CELLS = 1 << 20, 1 << 25
-_MOST_ANSWERS = 1 << 17
+_MOST_ANSWERS, _MOST_NARROW = 1 << 17, 50_000
 _MOST_THREADS, _COLUMNS_AT_ONCE = 8, 160_000  # which take about 2 GB
 
 
-def blocks(
-    relations: np.ndarray, entities: int, *, small: bool = False, answers: np.ndarray | None = None
-) -> list[np.ndarray]:
-    """The questions' numbers, in groups that share few relations and whose scores take at most 128 MB.
+def is_wide(entities: int) -> bool:
+    """Whether a whole row of scores costs too much to be made for less than ranking all of it."""
+    return entities > _MOST_NARROW
 
-    `small` ones are for work that holds a dozen such tables. A known answer takes far more memory than a score, so
-    given each question's number of `answers`, a group that asks about hubs is smaller.
+
+def blocks(
+    relations: np.ndarray, entities: int, *, size: int | None = None, answers: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """The questions' numbers, in groups that share few relations. By default their scores take at most 128 MB.
+
+    A known answer takes far more memory than a score, so given each question's number of `answers`, a group that asks
+    about hubs is smaller.
     """
-    order, size = np.argsort(relations, kind="stable"), block_size(entities, small=small)
-    starts = np.arange(0, len(order), size)
+    order = np.argsort(relations, kind="stable")
+    starts = np.arange(0, len(order), size or block_size(entities))
     if answers is not None:
         starts = np.union1d(starts, run_starts(np.cumsum(answers[order]) // max(_MOST_ANSWERS, entities)))
     return np.split(order, starts)[1:]
 
 
 def block_size(entities: int, *, small: bool = False) -> int:
+    """`small` is for work that holds a dozen tables of scores."""
     if small:
         return min(max(32, _SMALL_CELLS // entities // 32 * 32), 256)
     # Under 64 questions, reading the entity table takes longer than multiplying by it.
@@ -59,6 +65,15 @@ def relation_runs(relations: np.ndarray) -> list[tuple[int, slice]]:
     """Each relation of a sorted array, with its positions."""
     starts = run_starts(relations).tolist()
     return [(int(relations[start]), slice(start, stop)) for start, stop in pairwise([*starts, len(relations)])]
+
+
+def among_columns(rows: np.ndarray, entities: np.ndarray, columns: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the cells that are in the sorted `columns`, as their rows and places there. None is all entities."""
+    if columns is None:
+        return rows, entities.astype(np.int64)
+    near = np.flatnonzero((entities >= columns[0]) & (entities <= columns[-1]))
+    places = find(columns, entities[near])
+    return rows[near[places >= 0]], places[places >= 0]
 
 
 def keep_to_kinds(
@@ -86,14 +101,9 @@ class FilteredRanks:
         rows: np.ndarray | None = None,
         columns: np.ndarray | None = None,
     ) -> None:
-        def cells(numbers: np.ndarray, entities: np.ndarray) -> tuple[Tensor, Tensor]:
-            if columns is not None:
-                entities = find(columns, entities)
-                numbers, entities = numbers[entities >= 0], entities[entities >= 0]
-            return torch.from_numpy(numbers), torch.from_numpy(entities).long()
-
-        self._true = cells(*true)
-        self._rows, self._tails = cells(np.arange(len(tails)) if rows is None else rows, tails)
+        self._true = tuple(map(torch.from_numpy, among_columns(*true, columns)))
+        rows = np.arange(len(tails)) if rows is None else rows
+        self._rows, self._tails = map(torch.from_numpy, among_columns(rows, tails, columns))
 
     @staticmethod
     def of(facts: np.ndarray, true: FactIndex, columns: np.ndarray | None = None) -> FilteredRanks:
@@ -107,25 +117,55 @@ class FilteredRanks:
 
     def ranks(self, scores: Tensor) -> np.ndarray:
         """Each tail's rank, with ties at their mean rank. One that is ruled out is a miss, of infinite rank."""
-        width = scores.shape[1]
-        size = max(1, (_CHUNK_CELLS if scores.is_cpu else _MAX_CELLS) // max(1, width))
-        dtype = torch.float64 if width >= 1 << 24 else None
         with self._rivals_only(scores) as own:
-            pairs = zip(self._rows.to(scores.device).split(size), own.split(size), strict=True)
-            signs = [scores.index_select(0, rows).sub_(level).sign_().sum(1, dtype=dtype) for rows, level in pairs]
-        # Each entity adds (1 + sign) / 2: one if it is ahead, a half if level, and nothing if behind.
-        ranks = 1 + (torch.cat(signs).double() + width) / 2
-        return ranks.masked_fill_(own[:, 0] == torch.finfo(own.dtype).min, torch.inf).cpu().numpy()
+            return _ranks(_ahead(scores, self._rows, own), own)
 
     @contextmanager
     def _rivals_only(self, scores: Tensor) -> Iterator[Tensor]:
         """Hides the true tails' scores for a while, and gives the facts' own as a column."""
-        own = scores[self._rows, self._tails]
-        own.clamp_(min=torch.finfo(own.dtype).min)  # a tail of the wrong kind must still compare with −∞
-        hidden = scores[self._true]
+        own, hidden = _comparable(scores[self._rows, self._tails]), scores[self._true]
         scores[self._true] = -torch.inf
-        yield own[:, None]
+        yield own
         scores[self._true] = hidden
+
+
+class Tally:
+    """As `FilteredRanks`, for scores that come a tile at a time. Tail i has the score own[i], in row rows[i]."""
+
+    def __init__(self, own: Tensor, rows: np.ndarray, true: tuple[np.ndarray, np.ndarray]) -> None:
+        self._own, self._rows = _comparable(own), torch.from_numpy(rows).to(own.device)
+        order = np.argsort(true[1])
+        self._true_rows, self._true_entities = true[0][order], true[1][order].astype(np.int64)
+        self._ahead = own.new_zeros(len(own), dtype=torch.float64)
+
+    def add(self, scores: Tensor, first: int) -> None:
+        """Of the entities from `first` on. They are overwritten."""
+        true = slice(*np.searchsorted(self._true_entities, [first, first + scores.shape[1]]))
+        scores[self._true_rows[true], self._true_entities[true] - first] = -torch.inf
+        (rivalled,) = (scores.amax(1)[self._rows] >= self._own[:, 0]).nonzero(as_tuple=True)
+        self._ahead[rivalled] += _ahead(scores, self._rows[rivalled], self._own[rivalled])
+
+    def ranks(self) -> np.ndarray:
+        return _ranks(self._ahead, self._own)
+
+
+def _comparable(own: Tensor) -> Tensor:
+    """As a column. A tail of the wrong kind must still compare with −∞."""
+    return own.clamp(min=torch.finfo(own.dtype).min)[:, None]
+
+
+def _ahead(scores: Tensor, rows: Tensor, own: Tensor) -> Tensor:
+    """Each entity adds (1 + sign) / 2: one if it is ahead, a half if level, and nothing if behind."""
+    width = scores.shape[1]
+    size = max(1, (_CHUNK_CELLS if scores.is_cpu else _MAX_CELLS) // max(1, width))
+    dtype = torch.float64 if width >= 1 << 24 else None
+    pairs = zip(rows.to(scores.device).split(size), own.split(size), strict=True)
+    signs = [scores.index_select(0, chunk).sub_(level).sign_().sum(1, dtype=dtype) for chunk, level in pairs]
+    return (torch.cat(signs).double() + width) / 2
+
+
+def _ranks(ahead: Tensor, own: Tensor) -> np.ndarray:
+    return (1 + ahead).masked_fill_(own[:, 0] == torch.finfo(own.dtype).min, torch.inf).cpu().numpy()
 
 
 def by_fact(ranks: np.ndarray) -> dict[str, np.ndarray]:

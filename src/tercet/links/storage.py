@@ -69,7 +69,7 @@ def write_run(run: Run, folder: RunFolder) -> None:
         paths["blend"] = _stored(blend, _BLEND)
     for key, calibration in _stored(run, _CALIBRATIONS).items():
         if calibration is not None:
-            model[key] = _stored(calibration, _same("meaning missing features"))
+            model[key] = _stored(calibration, _same("meaning missing features width"))
             paths[key] = _stored(calibration, _CALIBRATION)
             paths[key] |= {"newcomers": calibration.newcomers}
             paths["mirror_images"] = _stored(calibration.mirror_images, _MIRROR_IMAGES)
@@ -125,6 +125,7 @@ def _calibration(model: dict[str, Any], paths: dict[str, dict[str, Any]], key: s
         meaning=described["meaning"],
         missing=described["missing"],
         features=tuple(described["features"]),
+        width=described.get("width"),
         mirror_images=MirrorImages(**_fields(paths["mirror_images"], _MIRROR_IMAGES)),
         newcomers=paths[key].get("newcomers", np.empty(0)),
         **_fields(paths[key], _CALIBRATION),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tercet.graph.index import forwards
 from tercet.links.evidence.knowledge import Knowledge, hide
+from tercet.links.ranking import among_columns
 
 
 def blank_nodes(knowledge: Knowledge) -> np.ndarray:
@@ -19,18 +20,23 @@ def blank_nodes(knowledge: Knowledge) -> np.ndarray:
     return np.array([name.startswith("_:") for name in graph.entities])
 
 
-def hide_blank_nodes(knowledge: Knowledge, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> None:
-    """Give them −∞ in a block of scores, except where they are known answers."""
-    if (is_blank := knowledge.derived(blank_nodes)).any():
+def hide_blank_nodes(
+    knowledge: Knowledge, scores: Tensor, heads: np.ndarray, relations: np.ndarray, columns: np.ndarray | None
+) -> None:
+    """Give them −∞ in scores over the entities or just the sorted `columns`, except where they are known answers."""
+    is_blank = knowledge.derived(blank_nodes)[slice(None) if columns is None else columns]
+    if is_blank.any():
         hidden = np.tile(is_blank, (len(heads), 1))
-        hidden[knowledge.known.answers(heads, relations)] = False
+        hidden[among_columns(*knowledge.known.answers(heads, relations), columns)] = False
         scores.masked_fill_(torch.from_numpy(hidden).to(scores.device), -torch.inf)
 
 
-def hide_implied(knowledge: Knowledge, scores: Tensor, heads: np.ndarray, relations: np.ndarray) -> None:
+def hide_implied(
+    knowledge: Knowledge, scores: Tensor, heads: np.ndarray, relations: np.ndarray, columns: np.ndarray | None = None
+) -> None:
     if knowledge.consequences is not None:
-        for rows, tails in knowledge.consequences.following(heads, relations):
-            hide(scores, rows, tails)
+        for rows, places in knowledge.consequences.following(heads, relations, columns):
+            hide(scores, rows, places)
 
 
 def are_implied(knowledge: Knowledge, triples: np.ndarray) -> np.ndarray:

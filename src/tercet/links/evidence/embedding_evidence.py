@@ -1,5 +1,7 @@
 """The embedding as evidence: its score, which every entity has, and a closer look at the entities that it favours."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,34 +10,56 @@ from torch.nn.functional import normalize
 from tercet.graph.index import reverse
 from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
 from tercet.links.evidence.source import Cells, Features, Findings, Source
+from tercet.links.ranking import is_wide, require_finite
 from tercet.sparse import SparseMatrix
 
-SCORE = "embedding.score"
-_FAVOURITES = 40
+SCORE, LEAD = "embedding.score", "embedding.lead"
+_FAVOURITES, _CELLS_AT_ONCE = 40, 2048
 
 
 class EmbeddingEvidence(Source):
+    """With `lead`, also how far the best entity is ahead, which takes a whole row of scores."""
+
     name, optional = "embedding", False
     linear = (SCORE,)
-    network = dict.fromkeys((SCORE, "embedding.lead"), 0.25)
+
+    def __init__(self, lead: bool = True) -> None:
+        self.network = dict.fromkeys((SCORE, LEAD) if lead else (SCORE,), 0.25)
+
+    @staticmethod
+    def beside(sources: Sequence[Source], entities: int) -> EmbeddingEvidence:
+        """On a wide graph, it asks for a whole row only if another source does."""
+        reads_rows = any(source.dense or isinstance(source, LikenessEvidence) for source in sources)
+        return EmbeddingEvidence(lead=reads_rows or not is_wide(entities))
 
     def examine(self, inquiry: Inquiry) -> Findings:
-        return _Scores(inquiry)
+        return _Scores(inquiry, LEAD in self.network)
 
 
 class _Scores(Findings):
-    def __init__(self, inquiry: Inquiry) -> None:
-        self._inquiry, self.cells = inquiry, np.empty(0, np.int64)
+    def __init__(self, inquiry: Inquiry, lead: bool) -> None:
+        self._inquiry, self._lead, self.cells = inquiry, lead, np.empty(0, np.int64)
 
     def features(self, cells: Cells) -> Features:
-        inquiry, dense = self._inquiry, self._inquiry.embedding_scores
-        best = dense.amax(1).numpy()
-        if inquiry.rows.columns is None:
-            scores = dense.numpy().ravel()[cells.ids]
+        inquiry = self._inquiry
+        if self._lead and inquiry.rows.columns is None:
+            scores = inquiry.embedding_scores.numpy().ravel()[cells.ids]
         else:
-            (scores,), _ = products_at(inquiry.queries[:, None], inquiry.rows.model.entities, cells)
+            scores = _scores_at(inquiry.queries, inquiry.rows.model.entities, cells)
+        if not self._lead:
+            return {SCORE: scores}
+        best = inquiry.embedding_scores.amax(1).numpy()
+        if inquiry.rows.columns is not None:
             np.maximum.at(best, cells.questions, scores)
-        return {SCORE: scores, "embedding.lead": best[cells.questions] - scores}
+        return {SCORE: scores, LEAD: best[cells.questions] - scores}
+
+
+@torch.no_grad()
+def _scores_at(queries: Tensor, table: Tensor, cells: Cells) -> np.ndarray:
+    asked, entities = (torch.from_numpy(each).to(table.device) for each in (cells.questions, cells.entities))
+    pairs = zip(asked.split(_CELLS_AT_ONCE), entities.split(_CELLS_AT_ONCE), strict=True)
+    scores = [table.index_select(0, chosen).mul_(queries.index_select(0, rows)).sum(1) for rows, chosen in pairs]
+    return require_finite(torch.cat(scores)).cpu().numpy()
 
 
 class LikenessEvidence(Source):

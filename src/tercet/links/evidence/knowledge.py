@@ -10,14 +10,14 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from tercet.graph.arrays import find, is_among, occur_in
+from tercet.graph.arrays import is_among, occur_in
 from tercet.graph.consequences import Consequences
 from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, base_relation, both_directions, directed_id, reverse
 from tercet.graph.ontology import Ontology
 from tercet.graph.recent import Recent
 from tercet.graph.roles import Roles
-from tercet.links.ranking import keep_to_kinds, relation_runs
+from tercet.links.ranking import among_columns, keep_to_kinds, relation_runs
 from tercet.sparse import SparseMatrix
 
 _REMEMBERED_ROWS = 1 << 23
@@ -192,5 +192,5 @@ def _by_relation(matrix: Callable[[int], SparseMatrix], relations: np.ndarray, m
 
 def hide(scores: Tensor, rows: np.ndarray, entities: np.ndarray, columns: np.ndarray | None = None) -> None:
     """Give −∞ to these cells, in a block of scores over the entities or just over the sorted `columns`."""
-    places = entities.astype(np.int64) if columns is None else find(columns, entities)
-    scores[torch.from_numpy(rows[places >= 0]), torch.from_numpy(places[places >= 0])] = -torch.inf
+    rows, places = among_columns(rows, entities, columns)
+    scores[torch.from_numpy(rows), torch.from_numpy(places)] = -torch.inf

@@ -65,6 +65,9 @@ class Blend(nn.Module):
         """(..., linear features). Where no source vouches, these alone give the score."""
         return self.linear + self.own_linear[relations]
 
+    def weights_by_name(self, relation: int) -> dict[str, np.float32]:
+        return dict(zip(self.linear_features, self.weights(relation).detach().numpy(), strict=True))
+
     def inputs(self, features: Features, vouched: np.ndarray) -> Inputs:
         linear = np.stack([features[name] for name in self.linear_features], dtype=np.float32)
         network = np.empty((len(self.network_features), len(vouched)), np.float32)

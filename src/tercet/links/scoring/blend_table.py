@@ -47,6 +47,7 @@ class Lessons:
 
     sources: list[Source]
     reads_embedding: bool
+    entities: int
     directed_relations: int
     table: Table
     repeats: np.ndarray
@@ -57,9 +58,9 @@ class Lessons:
         exercises: Sequence[Exercise], sources: list[Source], span: tuple[float, float], rivals: int, seed: int
     ) -> Lessons:
         """From that span of each exercise's facts, in shares."""
-        directed = exercises[0].scorer.known.directed_relations
+        entities, directed = exercises[0].scorer.known.entities, exercises[0].scorer.known.directed_relations
         reads_embedding = all(exercise.tests_embedding for exercise in exercises)
-        blend, tables, repeats, aside = _unfitted(sources, reads_embedding, directed), [], [], []
+        blend, tables, repeats, aside = _unfitted(sources, reads_embedding, entities, directed), [], [], []
         for exercise in exercises:
             triples = exercise.triples[slice(*(math.ceil(share * len(exercise.triples)) for share in span))]
             is_asked = exercise.asks(facts := both_directions(triples))
@@ -72,11 +73,13 @@ class Lessons:
                 repeats.append(np.full(is_asked.sum(), exercise.weight))
                 aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])
         table = Table(*map(torch.cat, zip(*tables, strict=True)))
-        return Lessons(sources, reads_embedding, directed, table, np.concatenate(repeats), np.concatenate(aside))
+        return Lessons(
+            sources, reads_embedding, entities, directed, table, np.concatenate(repeats), np.concatenate(aside)
+        )
 
     def blend(self) -> Blend:
         """Not yet fitted."""
-        return _unfitted(self.sources, self.reads_embedding, self.directed_relations)
+        return _unfitted(self.sources, self.reads_embedding, self.entities, self.directed_relations)
 
     def questions(self, *, aside: bool | None = None) -> np.ndarray:
         """With repeats: all of them, or those that are or are not set aside."""
@@ -101,8 +104,9 @@ class Lessons:
         return replace(self, table=table, repeats=repeats, is_aside=is_aside)
 
 
-def _unfitted(sources: list[Source], reads_embedding: bool, directed_relations: int) -> Blend:
-    return Blend.of([*sources, EmbeddingEvidence()] if reads_embedding else sources, directed_relations)
+def _unfitted(sources: list[Source], reads_embedding: bool, entities: int, directed_relations: int) -> Blend:
+    embedding = [EmbeddingEvidence.beside(sources, entities)] if reads_embedding else []
+    return Blend.of([*sources, *embedding], directed_relations)
 
 
 def tabulate(scorer: Scorer, facts: np.ndarray, true: np.ndarray, rivals: int, seed: int) -> Table:

@@ -32,6 +32,8 @@ class Calibration:
     meaning: Meaning
     missing: float | None
     features: tuple[str, ...]
+    width: int | None = None
+    """If the shares are estimated, from how many entities."""
     linear: np.ndarray
     """(2, features)."""
     bias: np.ndarray

@@ -1,19 +1,22 @@
 """What probabilities are fitted on: held-out facts, and candidates that are drawn at a known rate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tercet.graph.arrays import occur_in
 from tercet.graph.index import as_triples, base_relation, both_directions
+from tercet.links.evidence.knowledge import hide
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.mirror_images import MirrorImages
 from tercet.links.scoring.probabilities import strangers
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.scoring.shares import measure
+from tercet.links.scoring.shares import LOWEST, WIDEST_GAP, measure, sample_width
+from tercet.links.scoring.sweep import tiled
 
 _DRAWS = 2  # answers for each question
 _UNANSWERED_SHARE = 0.2  # of the questions, those that pair any entity with any relation
@@ -84,7 +87,7 @@ class Sample:
         is_modelled = ~strangers(scorer, triples).any(1) & np.isnan(self._images.probability(scorer.known, triples))
         is_kept = (_looks(scorer, triples) >= self._likely) | (self._rng.random(len(triples)) < self._others_kept)
         triples, held = triples[is_modelled & is_kept], held[is_modelled & is_kept]
-        measured = measure(scorer, triples)
+        measured = measure(scorer, triples, sample_width(scorer))
         log_rates = np.log(draw.valid_share * self._looked_at) - self._noise.log_rates(triples, measured)
         return Examples(measured, triples, held, log_rates, np.full(len(triples), draw.test_share))
 
@@ -114,16 +117,18 @@ class _Noise:
         heads = np.where(
             rng.random(count) < _UNANSWERED_SHARE, known.tails[rng.integers(len(known), size=count)], heads
         )
-        drawn = []
-        for numbers, scores, _ in self._scorer.blocks(heads, relations):
-            scores = scores.cpu()
-            scores.numpy()[self._scorer.knowledge.settled(heads[numbers], relations[numbers])] = -np.inf
-            totals = scores.softmax(1).cumsum_(1).numpy()
-            for number, row, points in zip(numbers, totals, rng.random((len(numbers), self._draws)), strict=True):
-                if row[-1] > 0:  # NaN if every entity is a known answer
-                    tails = np.searchsorted(row, (points * row[-1]).astype(np.float32), side="right")
-                    drawn += [(heads[number], relations[number], tail) for tail in tails if tail < len(row)]
-        return as_triples(np.array(drawn, np.int32).reshape(-1, 3))
+        tails, log_totals = np.full((count, self._draws), -1), np.full(count, -np.inf)
+        for numbers, first, odds, log_masses in self._new_odds(heads, relations):
+            # A tile takes over each draw by its share of all the mass so far.
+            log_totals[numbers] = np.logaddexp(log_totals[numbers], log_masses)
+            shares = np.exp(log_masses - log_totals[numbers].clip(min=LOWEST))
+            points = rng.random((len(numbers), self._draws))
+            for row in np.flatnonzero(points.min(1) < shares):
+                is_taken, sums = points[row] < shares[row], odds[row].cumsum(0).numpy()
+                within = (points[row, is_taken] / shares[row] * sums[-1]).astype(np.float32)
+                tails[numbers[row], is_taken] = first + np.searchsorted(sums, within, "right").clip(max=len(sums) - 1)
+        asked = np.nonzero(tails >= 0)[0]  # a question whose every answer is known has none
+        return as_triples(np.column_stack([heads[asked], relations[asked], tails[tails >= 0]]).astype(np.int32))
 
     def log_rates(self, triples: np.ndarray, measured: Features) -> np.ndarray:
         """log λ: how often each new triple is expected among the draws, as a tail or as a head."""
@@ -134,4 +139,27 @@ class _Noise:
         weights = (1 - _UNANSWERED_SHARE) * known.spans(heads, relations)[1] + _UNANSWERED_SHARE * any_pairing
         weights *= 1 + np.isin(base_relation(relations), graph.undirected)  # asked the same way from either direction
         chances = weights.reshape(2, -1).clip(min=1e-9) / (2 * len(self._triples))
-        return np.log(self._draws * self._questions) + np.logaddexp(*(np.log(chances) + measured["log_share_of_new"]))
+        log_shares = measured["log_share_of_new"]
+        if sample_width(self._scorer):  # the draws went by the exact shares
+            log_shares = measured["score"] - self._log_totals(heads, relations).reshape(2, -1)
+        return np.log(self._draws * self._questions) + np.logaddexp(*(np.log(chances) + log_shares))
+
+    def _log_totals(self, heads: np.ndarray, relations: np.ndarray) -> np.ndarray:
+        questions, asked = np.unique(np.column_stack([heads, relations]), axis=0, return_inverse=True)
+        log_totals = np.full(len(questions), -np.inf)
+        for numbers, _, _, log_masses in self._new_odds(*questions.T):
+            log_totals[numbers] = np.logaddexp(log_totals[numbers], log_masses)
+        return log_totals[asked].clip(min=LOWEST)
+
+    def _new_odds(
+        self, heads: np.ndarray, relations: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, int, Tensor, np.ndarray]]:
+        """For each tile: its questions, its first entity, its new answers' odds, and the log of their true sum."""
+        scorer = self._scorer
+        for numbers, tiles in tiled(scorer, heads, relations):
+            settled = scorer.knowledge.settled(heads[numbers], scorer.asked_as(relations[numbers]))
+            for columns, scores, _ in tiles:
+                hide(scores, *settled, columns)
+                peaks = scores.amax(1)
+                odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=-WIDEST_GAP).exp_().cpu()
+                yield numbers, 0 if columns is None else columns[0], odds, (peaks.cpu() + odds.sum(1).log()).numpy()

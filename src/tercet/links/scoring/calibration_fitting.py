@@ -28,7 +28,7 @@ from tercet.links.scoring.calibration_examples import Examples, Sample
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.mirror_images import MirrorImages
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.scoring.shares import measure
+from tercet.links.scoring.shares import measure, sample_width
 from tercet.seeds import stream
 
 FEWEST_EXAMPLES, _MOST_EXAMPLES = 30, 4_000
@@ -60,6 +60,7 @@ class Calibrator:
         graph, rng = exercises[0].scorer.graph, stream(options.seed, "calibration")
         self._missing, self._relations = options.missing, len(graph.relations)
         self._forecasts, self._samples = graph.forecast is not None, list[Sample]()
+        self._width = sample_width(exercises[0].scorer)
         self._start = _ONE_SIDED_START if exercises[0].scorer.is_one_sided else _MISSING_START
         total = sum(len(exercise.triples) for exercise in exercises)
         if total < FEWEST_EXAMPLES:
@@ -102,7 +103,9 @@ class Calibrator:
                 _FORECAST_START,
                 lambda logits: softplus(signs * (logits + offsets)).sum(),
             )
-            return Calibration(meaning="forecast", missing=None, features=tuple(_FORECAST_START), **weights)
+            return Calibration(
+                meaning="forecast", missing=None, features=tuple(_FORECAST_START), width=self._width, **weights
+            )
         missing = self._missing / (1 - self._missing)
         ceilings = torch.from_numpy((log_rates - np.log(missing + hidden_share)).astype(np.float32))
         shifts = torch.from_numpy(np.log(missing + hidden_share).astype(np.float32))
@@ -114,7 +117,12 @@ class Calibrator:
         weights["bias"] += np.log(missing)
         features = tuple(self._start)
         return Calibration(
-            meaning="missing", missing=self._missing, features=features, mirror_images=self._images, **weights
+            meaning="missing",
+            missing=self._missing,
+            features=features,
+            width=self._width,
+            mirror_images=self._images,
+            **weights,
         )
 
 
@@ -126,7 +134,7 @@ def _shift(fitted: Calibration, examples: Examples, refitted: Scorer) -> float:
     if len(drawn.triples) < FEWEST_EXAMPLES:
         return 0.0
     before = fitted.logits(drawn.measured, drawn.triples[:, 1])
-    after = fitted.logits(measure(refitted, drawn.triples), drawn.triples[:, 1])
+    after = fitted.logits(measure(refitted, drawn.triples, fitted.width), drawn.triples[:, 1])
     shifts = np.linspace(_LOWEST_SHIFT, _HIGHEST_SHIFT, 41)
     totals = (after + torch.from_numpy(shifts)[:, None]).sigmoid().sum(1).numpy()
     return float(np.interp(float(before.sigmoid().sum()), totals, shifts))
@@ -145,5 +153,6 @@ def calibrate_against(exercise: Exercise, false: np.ndarray, seed: int) -> Calib
     def loss(logits: Tensor) -> Tensor:
         return (balance * softplus(signs * logits)).sum()
 
-    weights = fit_weights(measure(scorer, triples), triples[:, 1], len(scorer.graph.relations), _VERIFIED_START, loss)
-    return Calibration(meaning="verified", missing=None, features=tuple(_VERIFIED_START), **weights)
+    measured = measure(scorer, triples, width := sample_width(scorer))
+    weights = fit_weights(measured, triples[:, 1], len(scorer.graph.relations), _VERIFIED_START, loss)
+    return Calibration(meaning="verified", missing=None, features=tuple(_VERIFIED_START), width=width, **weights)

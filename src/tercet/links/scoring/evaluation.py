@@ -16,14 +16,17 @@ from tercet.graph.graph import Facts
 from tercet.graph.index import base_relation, both_directions, forwards, index_near, is_backwards
 from tercet.graph.split import PARTS, Split
 from tercet.links.models import Model
-from tercet.links.ranking import FilteredRanks, blocks, metrics
+from tercet.links.ranking import FilteredRanks, Tally, blocks, metrics
 from tercet.links.scoring.baselines import baselines
 from tercet.links.scoring.metrics import Ranks, interval, intervals, summarise
 from tercet.links.scoring.scorer import Askers, Scorer
+from tercet.links.scoring.sweep import Sweep, sweeps
 from tercet.links.shards import ALONE, Shards
 
 _SAMPLE_SCORES, _FEWEST_SAMPLED = 20_000_000, 200  # the baselines rank so many questions: under a second's work
 _SAMPLED_STEPS, _MOST_STEPS, _USUAL_FACTS = 30, 500, 200_000  # each step indexes the graph anew, so a larger has fewer
+
+type _Cells = tuple[np.ndarray, np.ndarray]
 
 
 class Exam:
@@ -50,14 +53,39 @@ class Exam:
 
     def rank(self, questions: np.ndarray, scores: Tensor, into: np.ndarray) -> None:
         """Write the ranks of these questions' answers, from a row of scores for each."""
+        numbers, rows, tails, true = self._answers(questions)
+        into[numbers] = FilteredRanks(tails, true, rows).ranks(scores)
+
+    def rank_by(self, scorer: Scorer, questions: np.ndarray) -> np.ndarray:
+        """(2, facts): those ranks by a scorer's delivered scores, and by its embedding's."""
+        ranks, asked = self.blank(2), (self.heads[questions], self.relations[questions])
+        wanted = ranks[: 1 if scorer.blend is None else 2]
+        if scorer.is_swept:
+            for numbers, sweep in sweeps(scorer, *asked):
+                self._rank_swept(questions[numbers], sweep, wanted)
+        else:
+            for numbers, *tables in scorer.blocks(*asked):
+                for scores, into in zip(tables, wanted, strict=False):
+                    self.rank(questions[numbers], scores, into)
+        ranks[1] = wanted[-1]
+        return ranks
+
+    def _rank_swept(self, questions: np.ndarray, sweep: Sweep, into: np.ndarray) -> None:
+        numbers, rows, tails, true = self._answers(questions)
+        columns, places = np.unique(tails, return_inverse=True)
+        tallies = [Tally(scores[rows, places], rows, true) for scores in sweep.at(columns)[1:][: len(into)]]
+        for columns, *tables in sweep:
+            for tally, scores in zip(tallies, tables, strict=False):
+                tally.add(scores, columns[0])
+        into[:, numbers] = [tally.ranks() for tally in tallies]
+
+    def _answers(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, _Cells]:
+        """The numbers, rows and tails of the facts that answer these questions, and the cells that are no rivals."""
         numbers, rows = self._askers.of(questions)
         tails = self._facts[numbers, 2]
-        true = (
-            (rows, tails)
-            if self._true is None
-            else self._true.answers(self.heads[questions], self.relations[questions])
-        )
-        into[numbers] = FilteredRanks(tails, true, rows).ranks(scores)
+        if self._true is None:
+            return numbers, rows, tails, (rows, tails)
+        return numbers, rows, tails, self._true.answers(self.heads[questions], self.relations[questions])
 
     def blank(self, count: int) -> np.ndarray:
         return np.zeros((count, len(self._facts)))
@@ -140,17 +168,15 @@ def _sit(exam: Exam, sample_size: int, sampled: bool, last: Model | None, shards
     asked = sample if sampled else np.arange(len(exam))
     own = asked[shards.own(len(asked))]
     delivered, embedding, last_ranks = all_ranks = exam.blank(3)
-    for numbers, scores, plain in scorer.blocks(exam.heads[own], exam.relations[own]):
-        exam.rank(own[numbers], scores, delivered)
-        if plain is not scores:
-            exam.rank(own[numbers], plain, embedding)
-        if last is not None:
-            questions = exam.heads[own[numbers]], exam.relations[own[numbers]]
-            exam.rank(own[numbers], scorer.knowledge.restrict(last.scores(*questions), *questions), last_ranks)
+    all_ranks[:2] = exam.rank_by(scorer, own)
+    if last is not None:
+        plain = Scorer(scorer.graph, last)
+        plain.knowledge = scorer.knowledge
+        last_ranks[:] = exam.rank_by(plain, own)[0]
     all_ranks[:] = shards.sum_(torch.from_numpy(all_ranks).to(scorer.model.entities.device)).cpu().numpy()
 
     ranked = {"model": exam.result(delivered, asked), "sample": exam.result(delivered, sample)}
-    ranked["embedding"] = ranked["model"] if scorer.blend is None else exam.result(embedding, asked)
+    ranked["embedding"] = exam.result(embedding, asked)
     if last is not None:
         ranked["last_iterate"] = exam.result(last_ranks, asked)
     for name, baseline in baselines(scorer).items():

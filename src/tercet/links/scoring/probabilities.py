@@ -20,7 +20,7 @@ def probabilities(
     """NaN without a calibration, and for a triple about an entity of which nothing is known."""
     if calibration is None:
         return np.full(len(triples), np.nan)
-    measured = measured or measure(scorer, triples)
+    measured = measured or measure(scorer, triples, calibration.width)
     chances = calibration.probability(measured, triples[:, 1])
     mirrored = calibration.mirror_images.probability(scorer.known, triples)
     chances = np.where(np.isnan(mirrored), chances, mirrored)

@@ -19,12 +19,12 @@ from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, both_directions, forwards_if_undirected
 from tercet.graph.roles import Roles
 from tercet.graph.sorts import Sorts
-from tercet.links.evidence.embedding_evidence import SCORE, EmbeddingEvidence
+from tercet.links.evidence.embedding_evidence import LEAD, SCORE, EmbeddingEvidence
 from tercet.links.evidence.inquiry import EntityRows, Inquiry, Questions
 from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.evidence.source import Cells, Features, Findings, Source
 from tercet.links.models import Model, with_weights
-from tercet.links.ranking import blocks, blocks_at_once, relation_runs
+from tercet.links.ranking import block_size, blocks, blocks_at_once, is_wide, relation_runs
 from tercet.links.scoring.blend import Blend, Inputs
 
 _CELLS_AT_ONCE = 1 << 14  # the network's hidden layer for these stays in the CPU's cache
@@ -93,6 +93,13 @@ class Scorer:
         return self.blend is not None and any(source.dense for source in self.sources)
 
     @property
+    def is_swept(self) -> bool:
+        """Whether the graph is wide, and a cell's score needs no whole row."""
+        blend = self.blend
+        is_local = blend is None or (blend.reads_embedding and LEAD not in blend.network_features)
+        return is_local and is_wide(self.known.entities)
+
+    @property
     def is_one_sided(self) -> bool:
         return self.blend is not None and any(source.one_sided for source in self.sources)
 
@@ -157,8 +164,8 @@ class Scorer:
 
     def plan(self, heads: np.ndarray, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
         """The questions' numbers, block by block."""
-        answers = self.known.spans(heads, relations)[1]
-        return blocks(relations, width or self.known.entities, small=self.is_dense, answers=answers)
+        width, answers = width or self.known.entities, self.known.spans(heads, relations)[1]
+        return blocks(relations, width, size=block_size(width, small=self.is_dense), answers=answers)
 
     def gather(
         self, questions: list[Questions], also: list[np.ndarray] | None = None, columns: np.ndarray | None = None
@@ -196,16 +203,22 @@ class Scorer:
 
     @torch.no_grad()
     def score(self, evidence: Evidence) -> Scored:
+        inquiry, (of_cells, features) = evidence.inquiry, self.score_cells(evidence)
+        of_columns = inquiry.embedding_scores.clone() if self.blend is None else _background(self.blend, evidence)
+        self.knowledge.restrict(of_columns, *inquiry.questions, inquiry.rows.columns)
+        return Scored(evidence.cells, of_cells, of_columns, features)
+
+    @torch.no_grad()
+    def score_cells(self, evidence: Evidence) -> tuple[np.ndarray, Features]:
         inquiry, cells = evidence.inquiry, evidence.cells
-        (heads, relations), columns = inquiry.questions, inquiry.rows.columns
-        features = evidence.features | EmbeddingEvidence().examine(inquiry).features(cells)
+        heads, relations = inquiry.questions
+        features = evidence.features | EmbeddingEvidence(lead=not self.is_swept).examine(inquiry).features(cells)
         if self.blend is None:
-            of_cells, of_columns = features[SCORE].copy(), inquiry.embedding_scores.clone()
+            scores = features[SCORE].copy()
         else:
-            of_cells = _blended(self.blend, self.blend.inputs(features, evidence.vouchers > 0), cells, relations)
-            of_columns = _background(self.blend, evidence)
-        of_cells[~self.knowledge.allow(heads[cells.questions], relations[cells.questions], cells.entities)] = -np.inf
-        return Scored(cells, of_cells, self.knowledge.restrict(of_columns, heads, relations, columns), features)
+            scores = _blended(self.blend, self.blend.inputs(features, evidence.vouchers > 0), cells, relations)
+        scores[~self.knowledge.allow(heads[cells.questions], relations[cells.questions], cells.entities)] = -np.inf
+        return scores, features
 
     def _gather(self, rows: EntityRows, questions: Questions, also: np.ndarray) -> Evidence:
         """A one-sided scorer remembers a lone question, as `predict` asks it again for the probabilities."""
@@ -263,17 +276,25 @@ def _blended(blend: Blend, inputs: Inputs, cells: Cells, relations: np.ndarray) 
     return scores
 
 
+def prior(blend: Blend, evidence: Evidence, relation: int) -> Tensor:
+    """The part of each column's score that is the same for every head, where no source proposes it."""
+    rows, weights = evidence.inquiry.rows, blend.weights_by_name(relation)
+    total = np.zeros(len(rows.table), np.float32)
+    for found in evidence.findings:
+        for name, values in found.background(relation, slice(None) if rows.columns is None else rows.columns).items():
+            total += weights[name] * values
+    return torch.from_numpy(total)
+
+
 def _background(blend: Blend, evidence: Evidence) -> Tensor:
-    embedding, columns = evidence.inquiry.embedding_scores, evidence.inquiry.rows.columns
+    embedding = evidence.inquiry.embedding_scores
     scores = torch.empty_like(embedding)
     by_head = {name: table for found in evidence.findings for name, table in found.linear_rows().items()}
     for relation, rows in relation_runs(evidence.inquiry.questions.relations):
-        weights = dict(zip(blend.linear_features, blend.weights(relation).numpy(), strict=True))
-        prior = np.zeros(embedding.shape[1], np.float32)
-        for found in evidence.findings:
-            for name, values in found.background(relation, slice(None) if columns is None else columns).items():
-                prior += weights[name] * values
-        torch.add(torch.from_numpy(prior), embedding[rows], alpha=float(weights.get(SCORE, 0)), out=scores[rows])
+        weights = blend.weights_by_name(relation)
+        torch.add(
+            prior(blend, evidence, relation), embedding[rows], alpha=float(weights.get(SCORE, 0)), out=scores[rows]
+        )
         for name, table in by_head.items():
             scores[rows].add_(table[rows], alpha=float(weights[name]))
     return scores

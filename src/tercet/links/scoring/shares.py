@@ -1,16 +1,18 @@
 """How an answer stands among the answers to its question: the features from which probabilities are made."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from tercet.graph.arrays import find, is_among
 from tercet.graph.index import FactIndex, reverse
 from tercet.links.evidence.embedding_evidence import SCORE
 from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.inquiry import Questions
-from tercet.links.evidence.knowledge import hide
+from tercet.links.evidence.knowledge import Knowledge, hide
 from tercet.links.evidence.source import Features
 from tercet.links.evidence.timeline import Timeline
 from tercet.links.ranking import relation_runs
@@ -28,9 +30,11 @@ FEATURES = (
     "log_degree",
     "vouched",
 )
-_FEW_TAILS = 4
-_LOWEST = np.float32(-1e4)  # stands for the score −∞ of an entity of the wrong kind, so that differences are defined
-_WIDEST_GAP = 60.0  # between scores; past it, exponentials would be denormal, and slow
+SAMPLE_WIDTH = 2048
+"""The entities that stand for a whole row where shares are estimated."""
+_FEW_TAILS, _REMEMBERED_SAMPLES = 4, 256
+LOWEST = np.float32(-1e4)  # stands for the score −∞ of an entity of the wrong kind, so that differences are defined
+WIDEST_GAP = 60.0  # between scores; past it, exponentials would be denormal, and slow
 
 
 class Answers(NamedTuple):
@@ -42,6 +46,8 @@ class Answers(NamedTuple):
     embedding: np.ndarray
     chances: np.ndarray
     known: np.ndarray
+    counted: np.ndarray
+    """How many times each is in the sum over its question's new answers: other than 0 or 1 only in a sample."""
 
 
 class Columns(NamedTuple):
@@ -62,6 +68,14 @@ class Columns(NamedTuple):
         entities = np.sort(np.concatenate([np.flatnonzero(is_common), drawn]))
         return Columns(entities, np.where(is_common[entities], 0, np.log(len(rest) / len(drawn))).astype(np.float32))
 
+    def weights(self, entities: np.ndarray) -> np.ndarray:
+        """0 for an entity that is not in the sample."""
+        return np.append(np.exp(self.log_weights), np.float32(0))[find(self.entities, entities)]
+
+
+def _samples(knowledge: Knowledge) -> Callable[[int, int], Columns | None]:
+    return lru_cache(_REMEMBERED_SAMPLES)(partial(Columns.of, knowledge.known))
+
 
 class Shares:
     """The softmax of each question of a block. With `columns`, the entities that no source proposes are estimated."""
@@ -71,19 +85,24 @@ class Shares:
         scored = scorer.score(evidence)
         cells, self._others, self._embedding = scored.cells, scored.of_columns, evidence.inquiry.embedding_scores
         self._lately = {name: scored.features[name] for name in LATELY if name in scored.features}
-        self._ids, scores = cells.ids, scored.of_cells.clip(min=_LOWEST)
+        self._ids, scores = cells.ids, scored.of_cells.clip(min=LOWEST)
+        # A cell that is here only because it was asked about must leave the sums as they are for the others.
+        is_own, counted = np.ones(len(scores), bool), (~cells.known).astype(np.float32)
+        if columns is not None:
+            is_own = np.any([cells.known, *(is_among(cells.ids, found.cells) for found in evidence.findings)], 0)
+            counted[~is_own] = columns.weights(cells.entities[~is_own])
         self.cells = Answers(
-            cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known
+            cells.questions, cells.entities, scores, scored.features[SCORE], evidence.chances, cells.known, counted
         )
-        hide(self._others, cells.questions, cells.entities, evidence.inquiry.rows.columns)
+        hide(self._others, cells.questions[is_own], cells.entities[is_own], evidence.inquiry.rows.columns)
 
-        new = ~cells.known
-        self._best = self._others.amax(1).clamp_(min=float(_LOWEST)).numpy()
+        new = is_own & ~cells.known
+        self._best = self._others.amax(1).clamp_(min=float(LOWEST)).numpy()
         np.maximum.at(self._best, cells.questions[new], scores[new])
-        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=-_WIDEST_GAP)
+        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=-WIDEST_GAP)
         if columns is not None:
             gaps += torch.from_numpy(columns.log_weights)
-        odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=10 * _WIDEST_GAP))
+        odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=10 * WIDEST_GAP))
         new_mass = gaps.exp_().sum(1).numpy() + np.bincount(cells.questions, odds * new, len(gaps))
         self._log_new = self._best + np.log(new_mass)
         self._log_all = self._best + np.log(new_mass + np.bincount(cells.questions, odds * cells.known, len(gaps)))
@@ -106,13 +125,14 @@ class Shares:
         rows, places = np.divmod(np.flatnonzero(self._others.numpy() > limits[:, None]), self._others.shape[1])
         entities = places if self._columns is None else self._columns.entities[places]
         scores, embedding = self._others.numpy()[rows, places], self._embedding.numpy()[rows, places]
-        others = rows, entities, scores, embedding, np.zeros(len(rows), np.float32), np.zeros(len(rows), bool)
+        zeros = np.zeros(len(rows), np.float32)
+        counted = zeros + 1 if self._columns is None else self._columns.weights(entities)
+        others = rows, entities, scores, embedding, zeros, np.zeros(len(rows), bool), counted
         return Answers(*(np.concatenate([own[chosen], more]) for own, more in zip(self.cells, others, strict=True)))
 
     def log_share_of_new(self, answers: Answers) -> np.ndarray:
         """Among the new answers to the question, and itself."""
-        log_new = self._log_new[answers.rows]
-        return answers.scores - np.where(answers.known, np.logaddexp(log_new, answers.scores), log_new)
+        return _log_share(answers.scores, self._log_new[answers.rows], answers.counted)
 
     def features(self, answers: Answers) -> Features:
         """A known answer gets those that it would have if it were new."""
@@ -126,7 +146,7 @@ class Shares:
         return {
             "score": scores,
             "embedding": answers.embedding,
-            "log_share": scores - self._log_all[rows],
+            "log_share": _log_share(scores, self._log_all[rows], answers.counted + known),
             "log_share_of_new": log_share_of_new,
             "log_best_share": log_share_of_new + (self._best[rows] - scores).clip(min=0),
             "log_known": np.log1p(others),
@@ -143,6 +163,14 @@ class Shares:
             asked = (rows >= run.start) & (rows < run.stop)
             promise[asked] = expected_missing(self._known.role_counts(reverse(relation)), counts[asked])
         return np.log(promise)
+
+
+def _log_share(scores: np.ndarray, log_totals: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Of each score in its total, once that has it just once in place of so many times."""
+    gaps = scores - log_totals
+    with np.errstate(divide="ignore"):
+        log_others = np.log1p(-np.minimum(counted * np.exp(gaps.clip(max=0)), 1))
+    return np.where(counted == 1, gaps, gaps - np.logaddexp(log_others, gaps))
 
 
 def expected_missing(all_counts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -169,9 +197,10 @@ def share_blocks(
     groups = (
         [slice(None)] if width is None or entities <= width else [run for _, run in relation_runs(relations[order])]
     )
+    samples = scorer.knowledge.derived(_samples)
     for group in groups:
         numbers = order[group]
-        columns = None if width is None or not len(numbers) else Columns.of(scorer.known, relations[numbers[0]], width)
+        columns = None if width is None or not len(numbers) else samples(relations[numbers[0]], width)
         sampled = None if columns is None else columns.entities
         plan = scorer.plan(heads[numbers], relations[numbers], None if columns is None else width)
         planned = [numbers[block] for block in plan]
@@ -179,6 +208,11 @@ def share_blocks(
         gathered = scorer.gather([Questions(heads[block], relations[block]) for block in planned], wanted, sampled)
         for block, evidence in zip(planned, gathered, strict=True):
             yield block, Shares(scorer, evidence, columns)
+
+
+def sample_width(scorer: Scorer) -> int | None:
+    """With which probabilities are made. On a wide graph, two whole rows for each would take most of the time."""
+    return SAMPLE_WIDTH if scorer.is_swept else None
 
 
 def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Features:

@@ -1,0 +1,131 @@
+"""Rows of scores that are read a tile at a time.
+
+Among a million entities, writing a block of whole rows to memory takes several times as long as working it out. A
+tile stays in the CPU's cache, and is gone once its best answers or its ranks are counted.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.devices import product
+from tercet.graph.arrays import find, spread
+from tercet.links.evidence.embedding_evidence import SCORE
+from tercet.links.evidence.inquiry import Questions
+from tercet.links.ranking import blocks, relation_runs, require_finite
+from tercet.links.scoring.scorer import Evidence, Scorer, prior
+
+_TILE_CELLS, _CARD_TILE_CELLS = 1 << 19, 1 << 26
+_QUESTIONS, _PRIOR_CELLS = 256, 1 << 24  # of a block: each of its relations has a whole row of priors
+
+
+class Tile(NamedTuple):
+    """(questions, columns) scores: delivered, and of the embedding alone. They may be overwritten."""
+
+    columns: np.ndarray | None
+    """Sorted entities. None is all."""
+    scores: Tensor
+    embedding: Tensor
+
+
+class Sweep:
+    """A block of questions to a scorer that `is_swept`."""
+
+    def __init__(self, scorer: Scorer, evidence: Evidence) -> None:
+        self._knowledge, self._table = scorer.knowledge, scorer.model.entities
+        self._questions, self._queries = evidence.inquiry.questions, evidence.inquiry.queries
+        self._runs: list[tuple[slice, float, Tensor]] = []
+        if (blend := scorer.blend) is None:
+            return
+        for relation, rows in relation_runs(self._questions.relations):
+            weight = float(blend.weights_by_name(relation)[SCORE])
+            self._runs.append((rows, weight, prior(blend, evidence, relation).to(self._table.device)))
+        order = np.argsort(evidence.cells.entities)
+        self._cell_rows, self._cell_entities = evidence.cells.questions[order], evidence.cells.entities[order]
+        self._cell_scores = scorer.score_cells(evidence)[0][order]
+
+    def __iter__(self) -> Iterator[Tile]:
+        width = max(1, (_TILE_CELLS if self._table.is_cpu else _CARD_TILE_CELLS) // len(self._queries))
+        for start in range(0, len(self._table), width):
+            stop = min(start + width, len(self._table))
+            yield self._tile(np.arange(start, stop), slice(start, stop))
+
+    def at(self, columns: np.ndarray) -> Tile:
+        return self._tile(columns, torch.from_numpy(columns))
+
+    @torch.no_grad()
+    def _tile(self, columns: np.ndarray, chosen: slice | Tensor) -> Tile:
+        scores = embedding = require_finite(product(self._queries, self._table[chosen].T))
+        if self._runs:
+            scores = torch.empty_like(embedding)
+            for rows, weight, priors in self._runs:
+                torch.add(priors[chosen], embedding[rows], alpha=weight, out=scores[rows])
+            cells = slice(*np.searchsorted(self._cell_entities, [columns[0], columns[-1] + 1]))
+            places = find(columns, self._cell_entities[cells])
+            rows, places, values = (
+                torch.from_numpy(each[places >= 0]).to(scores.device)
+                for each in (self._cell_rows[cells], places, self._cell_scores[cells])
+            )
+            scores[rows, places] = values
+            self._knowledge.restrict(scores, *self._questions, columns)
+        return Tile(columns, scores, self._knowledge.restrict(embedding, *self._questions, columns))
+
+
+def sweeps(scorer: Scorer, heads: np.ndarray, relations: np.ndarray) -> Iterator[tuple[np.ndarray, Sweep]]:
+    """Some of the questions, by number and sorted by relation, with their sweep, until all are done."""
+    heads, relations = heads.astype(np.int64), scorer.asked_as(relations)
+    most, answers = max(1, _PRIOR_CELLS // scorer.known.entities), scorer.known.spans(heads, relations)[1]
+    planned = [
+        part
+        for block in blocks(relations, scorer.known.entities, size=_QUESTIONS, answers=answers)
+        for part in np.split(block, [run.start for _, run in relation_runs(relations[block])][most::most])
+    ]
+    gathered = scorer.gather([Questions(heads[numbers], relations[numbers]) for numbers in planned])
+    for numbers, evidence in zip(planned, gathered, strict=True):
+        yield numbers, Sweep(scorer, evidence)
+
+
+def tiled(scorer: Scorer, heads: np.ndarray, relations: np.ndarray) -> Iterator[tuple[np.ndarray, Iterable[Tile]]]:
+    """As `sweeps`, for any scorer: one that is not swept has a single tile."""
+    if scorer.is_swept:
+        return sweeps(scorer, heads, relations)
+    return ((numbers, [Tile(None, *tables)]) for numbers, *tables in scorer.blocks(heads, relations))
+
+
+class Best:
+    """So many of the highest scores above −∞ in each row, over all tiles that are added."""
+
+    def __init__(self, rows: int, count: int) -> None:
+        self._count, self._floors = count, np.full(rows, -np.inf, np.float32)
+        self._found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def add(self, scores: Tensor, columns: np.ndarray | None) -> None:
+        if is_first := not self._found:
+            values, places = (each.cpu().numpy() for each in scores.topk(min(self._count, scores.shape[1])))
+            rows, ranks = np.nonzero(values > -np.inf)
+            places, values = places[rows, ranks], values[rows, ranks]
+        else:  # few rows have a score above the least of their best so far
+            rows = np.flatnonzero(scores.amax(1).cpu().numpy() > self._floors)
+            chosen = scores.index_select(0, torch.from_numpy(rows).to(scores.device)).cpu().numpy()
+            cells = np.flatnonzero(chosen > self._floors[rows, None])
+            rows, places, values = rows[cells // scores.shape[1]], cells % scores.shape[1], chosen.ravel()[cells]
+        self._found.append((rows, places if columns is None else columns[places], values))
+        if columns is not None and (is_first or sum(len(each[0]) for each in self._found[1:]) > len(self._found[0][0])):
+            self._trim()
+
+    def result(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their rows, entities and scores, row by row and the best first."""
+        if len(self._found) > 1:
+            self._trim()
+        return self._found[0]
+
+    def _trim(self) -> None:
+        rows, entities, values = map(np.concatenate, zip(*self._found, strict=True))
+        order, sizes = np.lexsort((-values, rows)), np.bincount(rows, minlength=len(self._floors))
+        starts, is_full = np.cumsum(sizes) - sizes, sizes >= self._count
+        self._floors[is_full] = values[order[starts[is_full] + self._count - 1]]
+        kept = order[spread(starts, sizes.clip(max=self._count))[1]]
+        self._found = [(rows[kept], entities[kept], values[kept])]
