@@ -145,10 +145,9 @@ def test_loss_and_gradients_match_autograd_of_the_formula(name, strategy, monkey
     epoch = Course.of(TrainingSplit(graph), settings).batches.epoch(np.random.default_rng(0))
     batch = max((each for each in epoch if isinstance(each, Batch)), key=lambda each: len(each.heads))
     touched = {"entities": batch.entity_rows.ids, "relations": batch.relation_rows.ids}
-    rows = [getattr(model, table).data[slice(None) if ids is None else ids] for table, ids in touched.items()]
     objective = Objective(model, settings, len(graph.entities))
     objective.oversampling, objective.warmth = Oversampling(7, 0.9) if name == "complex" else None, 0.6
-    fast = objective(batch, *rows, measure=True)
+    fast = objective(batch, measure=True)
 
     reported, total = plain_loss(name, model.requires_grad_(), settings, batch, graph, objective.oversampling, 0.6)
     total.backward()

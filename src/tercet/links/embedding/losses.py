@@ -66,8 +66,8 @@ def grouped_softmax_loss(
 ) -> tuple[Loss, Tensor]:
     """As `softmax_loss`, for (groups, n, width) queries and (groups, m, width) rivals. Rival i answers query i.
 
-    A query's own head is one more rival, which a symmetric relation would otherwise rank first; the heads' gradient
-    comes second. `is_answer` is (groups, n, m + 1), and keeps an answer from competing with itself.
+    A query's own head is one more rival, which a symmetric relation would otherwise rank first; the slopes by those
+    scores come second. `is_answer` is (groups, n, m + 1), and keeps an answer from competing with itself.
     """
     scores = torch.baddbmm(corrections if offsets is None else corrections + offsets, queries, rivals.mT)
     answers = _answers(scores) - corrections[:, 0, : queries.shape[1]]
@@ -77,7 +77,7 @@ def grouped_softmax_loss(
     slopes = scores.softmax(2)
     _answers(slopes).sub_(1)
     of_rivals, of_heads = slopes[..., :-1], slopes[..., -1:]
-    return Loss(value, (of_rivals @ rivals).addcmul_(heads, of_heads), of_rivals.mT @ queries), queries * of_heads
+    return Loss(value, (of_rivals @ rivals).addcmul_(heads, of_heads), of_rivals.mT @ queries), of_heads
 
 
 def logistic_loss(queries: Tensor, rivals: Tensor, weights: Tensor, *, measure: bool) -> Loss:
@@ -116,10 +116,12 @@ def multilabel_loss(
     return Loss(value / count if measure else None, query_gradient.div_(count), candidate_gradient)
 
 
-def add_cubic_penalty(gradient: Tensor, rows: Tensor, used: Tensor, weight: float) -> None:
-    """Add the gradient of weight · Σ |x|³ over the numbers in rows[used]: the N3 penalty of Lacroix et al. 2018."""
-    uses = rows.new_zeros(len(rows)).index_add_(0, used, rows.new_ones(len(used)))
-    gradient.addcmul_(rows.abs().mul_(rows), uses[:, None], value=3 * weight)
+def add_cubic_penalty(gradient: Tensor, rows: Tensor, weight: float, used: Tensor | None = None) -> None:
+    """Add the gradient of weight · Σ |x|³ over the rows, or rows[used]: the N3 penalty of Lacroix et al. 2018."""
+    sizes = rows.abs()
+    if used is not None:
+        sizes *= rows.new_zeros(len(rows)).index_add_(0, used, rows.new_ones(len(used)))[:, None]
+    gradient.addcmul_(sizes, rows, value=3 * weight)
 
 
 def _answers(scores: Tensor) -> Tensor:

@@ -38,21 +38,13 @@ class RowOptimizer:
         return self.state[f"squares.{name}"]
 
     @torch.no_grad()
-    def step(
-        self, name: str, gradient: Tensor, steps_done: int, rows: Tensor | None = None, values: Tensor | None = None
-    ) -> None:
-        """Update a parameter, or its distinct `rows`. `values` are those rows, if the caller has gathered them.
-
-        The gradient may be overwritten.
-        """
+    def step(self, name: str, gradient: Tensor, steps_done: int, rows: Tensor | None = None) -> None:
+        """Update a parameter, or its distinct `rows`. The gradient may be overwritten."""
         if name in self._by_row:
             self._step_by_row(self._parameters[name], self.squares(name), gradient, rows)
             return
         tables = [self._parameters[name], *(self.state[f"{moment}.{name}"] for moment in self._moments)]
-        parts = tables
-        if rows is not None:
-            parts = [tables[0].index_select(0, rows) if values is None else values]
-            parts += [table.index_select(0, rows) for table in tables[1:]]
+        parts = tables if rows is None else [table.index_select(0, rows) for table in tables]
         # The fused kernels assume, without checking, that a gradient is laid out like its parameter.
         arguments = [[tensor] for tensor in (parts[0], gradient.contiguous(), *parts[1:])]
         steps, fused = [torch.tensor(float(steps_done))], gradient.is_cpu

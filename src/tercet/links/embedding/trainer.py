@@ -118,17 +118,14 @@ class Trainer:
 
     def _step(self, batch: Batch, steps_done: int | None, totals: Tensor | None) -> None:
         """Add the batch's loss to `totals` if given, and update the weights unless `steps_done` is None."""
-        entity_ids, entity_rows = _rows(self.model.entities, batch.entity_rows.ids)
-        relation_ids, relation_rows = _rows(self.model.relations, batch.relation_rows.ids)
-        gradients = self.objective(batch, entity_rows, relation_rows, measure=totals is not None)
+        gradients = self.objective(batch, measure=totals is not None)
         if totals is not None and gradients.loss is not None:
             totals[0] += gradients.loss
             totals[1] += len(batch.heads)
         if steps_done is None:
             return
-        touched = {"entities": (entity_ids, entity_rows), "relations": (relation_ids, relation_rows)}
         for name, gradient in gradients.by_name.items():
-            self.optimizer.step(name, gradient, steps_done, *touched.get(name, (None, None)))
+            self.optimizer.step(name, gradient, steps_done, gradients.rows.get(name))
 
     def _pause(self, pause: Pause) -> None:
         if pause is Pause.SNAPSHOT:
@@ -179,11 +176,3 @@ class Trainer:
         earlier = [mrr for at, mrr in checks if 3 * at <= 2 * epoch]
         recent = [mrr for _, mrr in checks[len(earlier) :]]
         return len(earlier) >= 2 and max(recent) < max(earlier) * (1 + _LEAST_GAIN)
-
-
-def _rows(table: Tensor, ids: Tensor | None) -> tuple[Tensor | None, Tensor]:
-    """The ids on the table's device, and their rows. None is all of them."""
-    if ids is None:
-        return None, table
-    ids = ids.to(table.device, non_blocking=True)
-    return ids, table.index_select(0, ids)
