@@ -16,10 +16,11 @@ from tercet.links.evidence.timeline import Timeline
 from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.scoring.shares import SAMPLE_WIDTH, expected_missing, share_blocks
+from tercet.links.scoring.shares import expected_missing, share_blocks
 from tercet.links.suggestions import are_news
 from tercet.progress import Progress
 
+_WIDTH = 2048  # entities that the screening scores for a question, besides its candidates
 _MOST_UNANSWERED = 20_000  # questions without a known answer
 _MOST_QUESTIONS, _QUESTIONS_AT_ONCE = 1_000_000, 20_000
 _DENSE_WORK = 20_000_000_000  # facts and entities passed over, where a source reads the whole graph for each question
@@ -45,7 +46,7 @@ class Discoveries(NamedTuple):
 
 def discover(scorer: Scorer, calibration: Calibration, scope: Scope, top: int, progress: Progress) -> Discoveries:
     """Best first. An undirected edge comes once."""
-    width = calibration.width or scorer.known.entities
+    width = _WIDTH if calibration.width else scorer.known.entities
     cheap, affordable = (scores // (2 * width) for scores in (_CHEAP_SCORES, _MOST_SCORES))
     count = max(min(_SHORTLIST_PER_ANSWER * top + _SHORTEST_LIST, affordable), 3 * top, cheap)
     heads, relations, promise = _questions(scorer, scope)
@@ -104,7 +105,7 @@ def _screen(
     for start in range(0, len(heads), _QUESTIONS_AT_ONCE):
         shortlist.trim()
         asked = start + np.flatnonzero(log_promise[start : start + _QUESTIONS_AT_ONCE] > shortlist.floor)
-        for numbers, shares in share_blocks(scorer, heads[asked], relations[asked], SAMPLE_WIDTH):
+        for numbers, shares in share_blocks(scorer, heads[asked], relations[asked], _WIDTH):
             answers = shares.above(shortlist.floor - log_promise[asked[numbers]])
             questions = asked[numbers][answers.rows]
             directed = np.stack([heads[questions], relations[questions], answers.entities], axis=1)

@@ -17,7 +17,7 @@ from tercet.links.ranking import FilteredRanks, blocks, keep_to_kinds, require_f
 
 MAX_FACTS, MAX_CANDIDATES = 2_000, 50_000
 _SAMPLED_CANDIDATES = 20_000  # of a graph that has more
-_FACTS_FOR_CONFIDENCE = 1000
+_FACTS_FOR_CONFIDENCE, _FEWEST_NEW = 1000, 20
 
 
 class Validator:
@@ -31,7 +31,7 @@ class Validator:
         self._entities = entities = len(graph.entities)
         stated = graph.triples[np.isin(graph.triples[:, 0], valid[:, 0])]
         new = valid[~occur_in(valid, stated)]  # an event that recurs would reward learning by heart
-        self.triples = sample_rows(new if len(new) else valid, MAX_FACTS, seed)
+        self.triples = sample_rows(new if len(new) >= _FEWEST_NEW else valid, MAX_FACTS, seed)
         self._facts = facts = both_directions(self.triples).astype(np.int64)
         drawn = sample_rows(np.arange(entities), entities if entities <= MAX_CANDIDATES else _SAMPLED_CANDIDATES, seed)
         self._columns = np.union1d(drawn, facts[:, 2])  # which has each head too

@@ -1,6 +1,7 @@
 """The embedding as evidence: its score, which every entity has, and a closer look at the entities that it favours."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch.nn.functional import normalize
 
 from tercet.graph.index import reverse
 from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
-from tercet.links.evidence.source import Cells, Features, Findings, Source
+from tercet.links.evidence.knowledge import Knowledge
+from tercet.links.evidence.source import Cells, Features, Findings, Source, fits_dense
+from tercet.links.options import TrainOptions
 from tercet.links.ranking import is_wide, require_finite
 from tercet.sparse import SparseMatrix
 
@@ -69,6 +72,10 @@ class LikenessEvidence(Source):
     network = dict.fromkeys(
         (f"likeness.{name}" for name in ("back", "log_share", "length", "to_head", "to_answers")), 1.0
     )
+
+    @classmethod
+    def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
+        return cls() if fits_dense(knowledge.graph) else None
 
     def examine(self, inquiry: Inquiry) -> Findings:
         return _Likeness(inquiry)

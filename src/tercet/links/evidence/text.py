@@ -41,7 +41,9 @@ class TextEvidence(Source):
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
         if not fits_dense(knowledge.graph):
             return None
-        terms = _terms(Texts.of(knowledge.graph))
+        if not any(map(any, texts := Texts.of(knowledge.graph))):
+            return None
+        terms = _terms(texts)
         vocabularies = [Vocabulary.of(terms[0]), Vocabulary.of(*terms[1:])]
         source = cls(vocabularies, _fields(vocabularies, terms))
         # Random strings share some letters, but no word.

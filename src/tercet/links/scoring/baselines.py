@@ -7,14 +7,14 @@ import scipy.sparse
 
 from tercet.graph.arrays import find, pair_keys
 from tercet.graph.index import FactIndex, both_directions
+from tercet.links.evidence.knowledge import Knowledge
 from tercet.links.scoring.scorer import Scorer
 
 Baseline = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def baselines(scorer: Scorer) -> dict[str, Baseline]:
-    known = scorer.known
-    found = {"popularity": _popularity(known), "common_neighbours": _common_neighbours(scorer.knowledge.adjacency())}
+    found = {"popularity": _popularity(scorer.known), "common_neighbours": _common_neighbours(scorer.knowledge)}
     if scorer.graph.facts.times is not None:
         found["recurrence"] = _recurrence(scorer)
     return found
@@ -25,11 +25,16 @@ def _popularity(known: FactIndex) -> Baseline:
     return lambda _, relations: np.stack([known.role_counts(relation) for relation in relations], dtype=np.float32)
 
 
-def _common_neighbours(links: scipy.sparse.csr_array) -> Baseline:
-    """How many entities are linked to both, by any relation and either way."""
+def _common_neighbours(knowledge: Knowledge) -> Baseline:
+    """How many entities are linked to both, by any relation and either way.
+
+    A user and an item have none, so between two sides it is summed over the head's own items.
+    """
+    links, has_two_sides = knowledge.adjacency(), knowledge.has_two_sides
 
     def scores(heads: np.ndarray, _: np.ndarray) -> np.ndarray:
-        counts = (links[heads] @ links).toarray()
+        paths = links[heads] @ links
+        counts = (paths @ links if has_two_sides else paths).toarray()
         counts[np.arange(len(heads)), heads] = 0
         return counts
 

@@ -30,8 +30,7 @@ FEATURES = (
     "log_degree",
     "vouched",
 )
-SAMPLE_WIDTH = 2048
-"""The entities that stand for a whole row where shares are estimated."""
+_SAMPLE_WIDTH = 512
 _FEW_TAILS, _REMEMBERED_SAMPLES = 4, 256
 LOWEST = np.float32(-1e4)  # stands for the score −∞ of an entity of the wrong kind, so that differences are defined
 WIDEST_GAP = 60.0  # between scores; past it, exponentials would be denormal, and slow
@@ -212,7 +211,7 @@ def share_blocks(
 
 def sample_width(scorer: Scorer) -> int | None:
     """With which probabilities are made. On a wide graph, two whole rows for each would take most of the time."""
-    return SAMPLE_WIDTH if scorer.is_swept else None
+    return _SAMPLE_WIDTH if scorer.is_swept else None
 
 
 def measure(scorer: Scorer, triples: np.ndarray, width: int | None = None) -> Features:
