@@ -123,6 +123,10 @@ class FactIndex:
     def degrees(self) -> np.ndarray:
         return np.diff(self.head_starts)
 
+    def strangers(self, triples: np.ndarray) -> np.ndarray:
+        """(n, 2): whether the head, and the tail, is in none of the facts."""
+        return self.degrees[triples[:, ::2]] == 0
+
     def role_counts(self, relation: int) -> np.ndarray:
         """(entities,), not to be changed: how often each entity is the tail of a directed relation."""
         return self._recent_roles.get(relation, self._count_role)

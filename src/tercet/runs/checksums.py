@@ -6,7 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+_PIECE = 1 << 26  # bytes mapped at once: few calls, during which other threads run, and little memory
 
 
 class Stamp(TypedDict):
@@ -14,16 +16,18 @@ class Stamp(TypedDict):
     xxh3: str
 
 
-def stamp_of_bytes(content: bytes | mmap.mmap) -> Stamp:
+def stamp_of_bytes(content: bytes) -> Stamp:
     return {"size": len(content), "xxh3": xxh3_64_hexdigest(content)}
 
 
 def stamp_of_file(path: Path, size: int = 0) -> Stamp:
-    """Of the whole file, or its first `size` bytes. It is hashed in one call, during which other threads run."""
-    if not path.stat().st_size:  # an empty file cannot be mapped
-        return stamp_of_bytes(b"")
-    with path.open("rb") as file, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as content:
-        return stamp_of_bytes(content)
+    """Of the whole file, or its first `size` bytes."""
+    size, digest = size or path.stat().st_size, xxh3_64()
+    with path.open("rb") as file:
+        for start in range(0, size, _PIECE):
+            with mmap.mmap(file.fileno(), min(_PIECE, size - start), access=mmap.ACCESS_READ, offset=start) as piece:
+                digest.update(piece)
+    return {"size": size, "xxh3": digest.hexdigest()}
 
 
 def difference(found: Stamp, expected: Stamp) -> str | None:

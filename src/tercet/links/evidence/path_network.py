@@ -133,7 +133,7 @@ def _batches(graph: Graph, rng: np.random.Generator) -> Iterator[tuple[Knowledge
         knowledge = Knowledge(graph.with_facts(facts[~is_hidden]))
         hidden = rng.permutation(both_directions(facts.triples[is_hidden])).astype(np.int64)
         hidden[:, 1] = forwards_if_undirected(hidden[:, 1], graph.undirected)
-        is_open = (knowledge.known.degrees[hidden[:, ::2]] > 0).all(1)
+        is_open = ~knowledge.known.strangers(hidden).any(1)
         hidden = hidden[is_open] if is_open.any() else hidden
         for batch in np.array_split(hidden, max(1, len(hidden) // BATCH)):
             yield knowledge, batch

@@ -13,7 +13,6 @@ from tercet.links.evidence.knowledge import hide
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.mirror_images import MirrorImages
-from tercet.links.scoring.probabilities import strangers
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import LOWEST, WIDEST_GAP, measure, sample_width
 from tercet.links.scoring.sweep import tiled
@@ -84,7 +83,9 @@ class Sample:
 
     def _thinned(self, triples: np.ndarray, held: np.ndarray) -> Examples:
         scorer, draw = self._exercise.scorer, self._exercise.draw
-        is_modelled = ~strangers(scorer, triples).any(1) & np.isnan(self._images.probability(scorer.known, triples))
+        is_modelled = ~scorer.known.strangers(triples).any(1) & np.isnan(
+            self._images.probability(scorer.known, triples)
+        )
         is_kept = (_looks(scorer, triples) >= self._likely) | (self._rng.random(len(triples)) < self._others_kept)
         triples, held = triples[is_modelled & is_kept], held[is_modelled & is_kept]
         measured = measure(scorer, triples, sample_width(scorer))

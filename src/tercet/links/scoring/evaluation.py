@@ -125,7 +125,7 @@ def evaluate(
     graph, learned = scorer.graph, _learned(scorer, facts)
     counts = {
         "triples": len(facts),
-        "triples_with_unseen_entities": int((scorer.known.degrees[facts.triples[:, ::2]] == 0).any(1).sum()),
+        "triples_with_unseen_entities": int(scorer.known.strangers(facts.triples).any(1).sum()),
         "triples_in_train": int(learned.sum()),
     }
     if not of_training:

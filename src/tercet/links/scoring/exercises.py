@@ -81,9 +81,7 @@ def validation_exercises(scorer: Scorer, split: TrainingSplit) -> list[Exercise]
     most = min(_MOST_STEPS, max(_FEWEST_STEPS, _INDEXED_FACTS // len(graph.facts)))
     for earlier, facts in step_by_step(whole, split.valid, most, quiet_too=True):
         then, triples = replace(scorer, graph=earlier), facts.triples
-        is_open = (then.known.degrees[triples[:, ::2]] > 0).all(1) & ~occur_in(
-            triples, then.knowledge.settled_triples()
-        )
+        is_open = ~(then.known.strangers(triples).any(1) | occur_in(triples, then.knowledge.settled_triples()))
         exercises.append(Exercise(then, triples[is_open], graph.stated_by(facts), Holdout("time", ("valid",), 1.0)))
     return exercises or [validation_exercise(scorer, TrainingSplit(graph))]
 
@@ -139,7 +137,7 @@ def even_folds(scorer: Scorer, options: TrainOptions, test_share: float = 0.0) -
     folds = []
     for number in range(min(wanted, _EVEN_FOLDS)):
         fold = _fold(scorer, places % _EVEN_FOLDS == number, 1 / _EVEN_FOLDS, test_share)
-        is_open = (fold.scorer.known.degrees[fold.triples[:, ::2]] > 0).all(1)
+        is_open = ~fold.scorer.known.strangers(fold.triples).any(1)
         folds.append(replace(fold, triples=fold.triples[is_open], tests_embedding=False))
     return folds
 

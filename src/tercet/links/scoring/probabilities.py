@@ -41,14 +41,9 @@ def probabilities(
     return chances
 
 
-def strangers(scorer: Scorer, triples: np.ndarray) -> np.ndarray:
-    """(n, 2): whether the head, and the tail, is in no known fact."""
-    return scorer.known.degrees[triples[:, ::2]] == 0
-
-
 def newcomers(scorer: Scorer, calibration: Calibration | None, triples: np.ndarray) -> np.ndarray:
     """(n, 2): whether it is a stranger that its attributes speak for, while the other end is no stranger."""
-    unknown = strangers(scorer, triples)
+    unknown = scorer.known.strangers(triples)
     if calibration is None or not len(calibration.newcomers):
         return np.zeros_like(unknown)
     return unknown & ~unknown[:, ::-1] & scorer.knowledge.described[triples[:, ::2]]
@@ -56,4 +51,4 @@ def newcomers(scorer: Scorer, calibration: Calibration | None, triples: np.ndarr
 
 def unjudged(scorer: Scorer, calibration: Calibration | None, triples: np.ndarray) -> np.ndarray:
     """(n, 2): whether it is a stranger of which nothing can be said."""
-    return strangers(scorer, triples) & ~newcomers(scorer, calibration, triples)
+    return scorer.known.strangers(triples) & ~newcomers(scorer, calibration, triples)
