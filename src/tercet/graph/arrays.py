@@ -3,6 +3,7 @@
 import numpy as np
 
 _ODD_MIXER = 0x2545F4914F6CDD1D
+_FAR_MORE = 16
 
 
 def no_triples() -> np.ndarray:
@@ -74,6 +75,8 @@ def occur_in(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each row of (n, 3) ids, whether it is a row of `others` too."""
     if not len(triples):
         return np.zeros(0, dtype=bool)
+    if len(others) > _FAR_MORE * len(triples):
+        others = others[np.isin(others[:, 0], triples[:, 0])]
     keys = triple_keys(np.concatenate([triples, others]))
     keys[len(triples) :].sort()
     return is_among(keys[: len(triples)], keys[len(triples) :])

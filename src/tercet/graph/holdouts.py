@@ -84,9 +84,9 @@ def deal_folds(priorities: np.ndarray, count: int) -> np.ndarray:
 
 def pooled(split: Split, parts: Sequence[str] = ("valid", "test")) -> Graph:
     """The graph with the facts of these parts too."""
-    return split.graph.with_facts(
-        Facts.joined(split.graph.facts, *map(split.part, parts)).distinct(split.graph.undirected)
-    )
+    graph, facts = split.graph, Facts.joined(split.graph.facts, *map(split.part, parts))
+    were_drawn = split.holdout is not None and set(parts) <= set(split.holdout.parts)  # so none repeats a fact
+    return graph.with_facts(facts if were_drawn else facts.distinct(graph.undirected))
 
 
 def with_mirrors_lent(split: TrainingSplit) -> TrainingSplit:

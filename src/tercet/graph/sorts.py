@@ -5,8 +5,10 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from tercet.graph.arrays import run_starts
+from tercet.graph.arrays import pair_keys, run_starts, sample_rows, spread
 from tercet.graph.index import FactIndex
+
+_SAMPLE = 1 << 15
 
 
 class Sorts:
@@ -19,26 +21,41 @@ class Sorts:
     def suit(self, entities: np.ndarray, roles: np.ndarray) -> np.ndarray:
         """Whether each entity suits its role."""
         suits = self._known.spans(entities, roles)[1] > 0
-        if not suits.all():
-            new = ~suits
-            suits[new] = self._roles[entities[new]].multiply(self._companions[roles[new]]).sum(1) > 0
+        # A sample of a large graph settles nearly every case, and spares a pass over all facts.
+        for companions in (lambda: self._sampled_companions, lambda: self._companions):
+            if len(doubtful := np.flatnonzero(~suits & (self._known.degrees[entities] > 0))):
+                distinct, rows = np.unique(entities[doubtful], return_inverse=True)
+                suits[doubtful] = self._roles_of(distinct)[rows].multiply(companions()[roles[doubtful]]).sum(1) > 0
         return suits
 
     def suited_to(self, role: int) -> np.ndarray:
         """A mask over the entities."""
         return self._roles @ self._companions[role].toarray()
 
+    def _roles_of(self, entities: np.ndarray) -> scipy.sparse.csr_array:
+        known = self._known
+        rows, positions = spread(known.head_starts[entities], known.degrees[entities])
+        roles = known.keys_at(positions)[1]
+        firsts = run_starts(pair_keys(rows, roles, known.directed_relations))
+        shape = len(entities), known.directed_relations
+        return scipy.sparse.csr_array((np.ones(len(firsts), bool), (rows[firsts], roles[firsts])), shape)
+
     @cached_property
     def _roles(self) -> scipy.sparse.csr_array:
-        known = self._known
-        heads, roles = known.keys_at(slice(None))
-        firsts = run_starts(heads.astype(np.int64) * known.directed_relations + roles)
-        shape = known.entities, known.directed_relations
-        return scipy.sparse.csr_array((np.ones(len(firsts), bool), (heads[firsts], roles[firsts])), shape)
+        starts = range(0, self._known.entities, _SAMPLE)
+        parts = [self._roles_of(np.arange(at, min(at + _SAMPLE, self._known.entities))) for at in starts]
+        return scipy.sparse.vstack(parts, "csr")
 
     @cached_property
     def _companions(self) -> scipy.sparse.csr_array:
         return scipy.sparse.csr_array(self._roles.T @ self._roles)
+
+    @cached_property
+    def _sampled_companions(self) -> scipy.sparse.csr_array:
+        if self._known.entities <= _SAMPLE:
+            return self._companions
+        roles = self._roles_of(sample_rows(np.arange(self._known.entities), _SAMPLE, 0))
+        return scipy.sparse.csr_array(roles.T @ roles)
 
 
 def set_marks(count: int) -> np.ndarray:

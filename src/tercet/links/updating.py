@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tercet.graph.arrays import occur_in
+from tercet.graph.arrays import distinct_rows, occur_in
 from tercet.graph.graph import Facts, Graph
 from tercet.graph.holdouts import given_away, pooled
 from tercet.graph.merging import extended
@@ -43,10 +43,14 @@ def update_run(run: Run, additions: Graph, job: Job) -> Run:
         "relations": len(graph.relations) - len(run.graph.relations),
     }
 
+    arrivals = distinct_rows(
+        np.concatenate([graph.stated_by(each) for each in (run.split.valid, run.split.test, added)])
+    )
+
     def taught(embedding: Embedding, before: Graph, after: Graph) -> Embedding:
         if only_history:
             return with_blank_rows(embedding, after)
-        new = after.triples[~occur_in(after.triples, before.triples)]
+        new = arrivals[occur_in(arrivals, after.triples) & ~occur_in(arrivals, before.triples)]
         return (
             learn_additions(job, embedding, after, before.triples, new)
             if len(new)

@@ -29,8 +29,7 @@ class Validator:
     def __init__(self, split: TrainingSplit, seed: int, also_true: np.ndarray | None = None) -> None:
         graph, valid = split.graph, split.graph.stated_by(split.valid)
         self._entities = entities = len(graph.entities)
-        stated = graph.triples[np.isin(graph.triples[:, 0], valid[:, 0])]
-        new = valid[~occur_in(valid, stated)]  # an event that recurs would reward learning by heart
+        new = valid[~occur_in(valid, graph.triples)]  # an event that recurs would reward learning by heart
         self.triples = sample_rows(new if len(new) >= _FEWEST_NEW else valid, MAX_FACTS, seed)
         self._facts = facts = both_directions(self.triples).astype(np.int64)
         drawn = sample_rows(np.arange(entities), entities if entities <= MAX_CANDIDATES else _SAMPLED_CANDIDATES, seed)
