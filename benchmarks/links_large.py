@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import json
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from harness import TERCET, measure, save_result
 from links_graphs import GRAPHS, generate
 
 DIM = 128
+WAYS = {"default": [], "no-paths": ["--no-paths"]}
 
 
 def pykeen_rate(path, batch, negatives, steps):
@@ -52,17 +54,31 @@ def worker(function, *arguments):
     return json.loads(measure([sys.executable, __file__, "--worker", function.__name__, *arguments]).stdout)
 
 
-def whole_command(path, options, source):
+def write_questions(path, count, target):
+    """Of the first facts, which have distinct heads: half ask for the tail, and half for the head."""
+    with open(path) as facts, open(target, "w") as questions:
+        for number, line in enumerate(itertools.islice(facts, count)):
+            head, relation, tail = line.split()
+            print(*((head, relation, "?") if number % 2 else ("?", relation, tail)), sep="\t", file=questions)
+
+
+def whole_command(path, options, source, questions):
     environment = {"PYTHONPATH": str(source)} if source else {}
-    with tempfile.TemporaryDirectory() as run:
+    with tempfile.TemporaryDirectory() as scratch:
+        run, asked, answers = (Path(scratch) / name for name in ("run", "questions.tsv", "answers.csv"))
         training = measure([*TERCET, "train", path, "--out", run, "--device", "cpu", *options], environment)
         ranking = measure([*TERCET, "evaluate", run, "--json"], environment)
-    return {
-        "train_seconds": training.seconds,
-        "train_gb": training.peak_bytes / 1e9,
-        "evaluate_seconds": ranking.seconds,
-        "test_mrr": json.loads(ranking.stdout)["mrr"],
-    }
+        result = {
+            "train_seconds": training.seconds,
+            "train_gb": training.peak_bytes / 1e9,
+            "evaluate_seconds": ranking.seconds,
+            "test_mrr": json.loads(ranking.stdout)["mrr"],
+        }
+        if questions and not source:
+            write_questions(path, questions, asked)
+            answering = measure([*TERCET, "predict", run, "--questions", asked, "--out", answers])
+            result |= {"predict_seconds": answering.seconds, "predict_gb": answering.peak_bytes / 1e9}
+    return result
 
 
 def main():
@@ -70,6 +86,8 @@ def main():
     parser.add_argument("--facts", type=int, default=1_000_000)
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
     parser.add_argument("--beside", type=Path)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--questions", type=int, default=0, help="also time the top ten answers to so many")
     parser.add_argument("--pykeen", action="store_true", help="also the facts a second of its negative sampling")
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -80,10 +98,12 @@ def main():
     for graph in arguments.graphs:
         with tempfile.TemporaryDirectory() as scratch:
             worker(generate, path := Path(scratch) / "facts.tsv", arguments.facts, graph)
-            for options in ([], ["--no-paths"]):
+            for options in map(WAYS.get, arguments.ways):
                 for source in dict.fromkeys([None, arguments.beside]):
                     name = " ".join([graph, *options, "beside" if source else "this"])
-                    results[name] = whole_command(path, ["--holdout-limit", 2000, *options], source)
+                    results[name] = whole_command(
+                        path, ["--holdout-limit", 2000, *options], source, arguments.questions
+                    )
                     print(name, results[name], flush=True)
             if arguments.pykeen:
                 results[graph] = [worker(pykeen_rate, path, *setting) for setting in ((512, 64, 6), (16384, 16, 4))]
