@@ -159,8 +159,8 @@ class _Noise:
         scorer = self._scorer
         for numbers, tiles in tiled(scorer, heads, relations):
             settled = scorer.knowledge.settled(heads[numbers], scorer.asked_as(relations[numbers]))
-            for columns, scores, _ in tiles:
-                hide(scores, *settled, columns)
+            for tile in tiles:
+                hide(scores := tile.scores, *settled, tile.columns)
                 peaks = scores.amax(1)
                 odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=-WIDEST_GAP).exp_().cpu()
-                yield numbers, 0 if columns is None else columns[0], odds, (peaks.cpu() + odds.sum(1).log()).numpy()
+                yield numbers, tile.first, odds, (peaks.cpu() + odds.sum(1).log()).numpy()

@@ -74,9 +74,9 @@ class Exam:
         numbers, rows, tails, true = self._answers(questions)
         columns, places = np.unique(tails, return_inverse=True)
         tallies = [Tally(scores[rows, places], rows, true) for scores in sweep.at(columns)[1:][: len(into)]]
-        for columns, *tables in sweep:
-            for tally, scores in zip(tallies, tables, strict=False):
-                tally.add(scores, columns[0])
+        for tile in sweep:
+            for tally, scores in zip(tallies, tile[1:], strict=False):
+                tally.add(scores, tile.first)
         into[:, numbers] = [tally.ranks() for tally in tallies]
 
     def _answers(self, questions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, _Cells]:

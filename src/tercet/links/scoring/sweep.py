@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from tercet.devices import product
-from tercet.graph.arrays import find, spread
+from tercet.graph.arrays import spread
 from tercet.links.evidence.embedding_evidence import SCORE
 from tercet.links.evidence.inquiry import Questions
-from tercet.links.ranking import blocks, relation_runs, require_finite
+from tercet.links.ranking import among_columns, blocks, relation_runs, require_finite
 from tercet.links.scoring.scorer import Evidence, Scorer, prior
 
 _TILE_CELLS, _CARD_TILE_CELLS = 1 << 19, 1 << 26
@@ -29,6 +29,10 @@ class Tile(NamedTuple):
     """Sorted entities. None is all."""
     scores: Tensor
     embedding: Tensor
+
+    @property
+    def first(self) -> int:
+        return 0 if self.columns is None else int(self.columns[0])
 
 
 class Sweep:
@@ -63,15 +67,14 @@ class Sweep:
             scores = torch.empty_like(embedding)
             for rows, weight, priors in self._runs:
                 torch.add(priors[chosen], embedding[rows], alpha=weight, out=scores[rows])
-            cells = slice(*np.searchsorted(self._cell_entities, [columns[0], columns[-1] + 1]))
-            places = find(columns, self._cell_entities[cells])
-            rows, places, values = (
-                torch.from_numpy(each[places >= 0]).to(scores.device)
-                for each in (self._cell_rows[cells], places, self._cell_scores[cells])
-            )
-            scores[rows, places] = values
+            self._put_candidates(scores, columns)
             self._knowledge.restrict(scores, *self._questions, columns)
         return Tile(columns, scores, self._knowledge.restrict(embedding, *self._questions, columns))
+
+    def _put_candidates(self, scores: Tensor, columns: np.ndarray) -> None:
+        near = slice(*np.searchsorted(self._cell_entities, [columns[0], columns[-1] + 1]))
+        cells, places = among_columns(np.arange(near.start, near.stop), self._cell_entities[near], columns)
+        scores[self._cell_rows[cells], places] = torch.from_numpy(self._cell_scores[cells]).to(scores.device)
 
 
 def sweeps(scorer: Scorer, heads: np.ndarray, relations: np.ndarray) -> Iterator[tuple[np.ndarray, Sweep]]:
