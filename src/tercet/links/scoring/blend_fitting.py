@@ -8,24 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.evidence.embedding_evidence import LikenessEvidence
 from tercet.links.evidence.source import Source
 from tercet.links.options import TrainOptions
 from tercet.links.scoring.blend import Blend
+from tercet.links.scoring.blend_descent import descend, losses
 from tercet.links.scoring.blend_table import BACKWARDS_EVERY, Lessons, Table
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
-from tercet.optim.ensemble import ParameterEnsemble
 from tercet.seeds import stream
 
-_BATCH, _RATE = 128, 0.02
-_OWN_PULL, _SHARED_PULL = 16.0, 2.0  # precisions of the Gaussian priors on the weights
 _CLEARLY_WORSE = 0.97
 _FIT_NOISE = 3.0  # two fits of equal worth differ by about this much, summed over a few questions that are set aside
-_HOPELESS = 0.003  # an answer far less likely than this is no longer worth the effort
 _SCORES = 600_000_000  # that the default may work out
 _TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
-_STANDARDISED_ON = 2_000  # questions
 _COSTLY_SIZE, _SMALL_PRICE = 500_000, 0.25  # facts, counted both ways; and the share of its price on a small graph
 
 
@@ -116,30 +111,7 @@ def _steps(facts: int) -> int:
 
 
 def _descend(lessons: Lessons, taught: np.ndarray, steps: int, seed: int) -> Blend:
-    """The running average of the weights. The network's features are standardised meanwhile."""
-    blend, table, rng = lessons.blend(), lessons.table, stream(seed, "blend", 1)
-    rows = slice(None, None, 1 + len(table.network) // _STANDARDISED_ON)
-    is_vouched = table.vouchers[rows] > 0
-    sample = table.network[rows][is_vouched] if is_vouched.sum() > 1 else table.network[rows].flatten(0, 1)
-    centres, scales = sample.mean(0), sample.std(0) + 0.1
-    table = table._replace(network=(table.network - centres).div_(scales))
-    parameters = dict(blend.named_parameters())
-    optimizer, ensemble = RowOptimizer(parameters, "adam", _RATE, _BATCH), ParameterEnsemble(blend, power=2)
-    for step in range(steps):
-        loss = _losses(*table.scores(blend, taught[rng.integers(len(taught), size=_BATCH)])).sum()
-        gradients = torch.autograd.grad(loss, list(parameters.values()))
-        for (name, weight), gradient in zip(parameters.items(), gradients, strict=True):
-            pull = _OWN_PULL if name.startswith("own_") else _SHARED_PULL
-            optimizer.step(name, gradient.add_(weight.detach(), alpha=pull * _BATCH / len(taught)), step)
-        ensemble.update()
-    blend = ensemble.averaged().requires_grad_(False)
-    blend.hidden.div_(scales[:, None])
-    blend.hidden_bias.sub_(centres @ blend.hidden)
-    return blend
-
-
-def _losses(scores: Tensor, log_weights: Tensor) -> Tensor:
-    return -((scores + log_weights).softmax(1)[:, 0] + _HOPELESS).log()
+    return descend(lessons.blend(), lessons.table, taught, steps, seed)
 
 
 class _Trial(NamedTuple):
@@ -151,4 +123,4 @@ class _Trial(NamedTuple):
 def _judged(blend: Blend, table: Table, questions: np.ndarray) -> _Trial:
     scores, log_weights = table.scores(blend, questions)
     ahead = ((scores[:, 1:] - scores[:, :1]).sign() + 1) / 2
-    return _Trial(_losses(scores, log_weights), float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean()))
+    return _Trial(losses(scores, log_weights), float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean()))
