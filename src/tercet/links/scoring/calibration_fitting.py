@@ -23,7 +23,8 @@ from tercet.graph.index import forwards
 from tercet.links.evidence.history import LATELY
 from tercet.links.evidence.timeline import RATES
 from tercet.links.options import TrainOptions
-from tercet.links.scoring.calibration import Calibration, fit_weights
+from tercet.links.scoring.calibration import Calibration
+from tercet.links.scoring.calibration_descent import fit_weights
 from tercet.links.scoring.calibration_examples import Examples, Sample
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.mirror_images import MirrorImages
