@@ -1,13 +1,45 @@
+import gc
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from shortcuts import shortened_calibration, shortened_fits
 
 from tercet.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# The tensors are too small to share out, and idle threads spin. PyTorch reads these as it loads, in any process.
+os.environ |= {"OMP_NUM_THREADS": "1", "GOMP_SPINCOUNT": "2000"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that the libraries have loaded
+
+
+@pytest.fixture
+def two_threads():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def short_calibration():
+    with shortened_calibration():
+        yield
+
+
+@pytest.fixture
+def short_fits():
+    with shortened_fits():
+        yield
 
 
 @pytest.fixture(scope="session")
