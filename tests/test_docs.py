@@ -17,11 +17,14 @@ def page_name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=page_name)
-def test_examples_run(page, cli, tmp_path, monkeypatch):
+def test_examples_run(page, cli, tmp_path, monkeypatch, request):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    if page.name != "README.md" and not any("assert" in code for _, code in blocks):
+        request.getfixturevalue("short_fits")  # these examples need only run, whatever they predict
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+    for language, code in blocks:
         if "torch_geometric" in code:
             pytest.importorskip("torch_geometric")
         if language == "python":

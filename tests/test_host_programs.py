@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from link_graphs import COMPANY
+from shortcuts import shortened_fits
 
 import tercet
 from tercet.links.options import TrainOptions
@@ -59,10 +60,12 @@ def node_job():
 
 @pytest.fixture(scope="module", params=[link_job, node_job])
 def job(request):
-    return request.param, request.param()
+    with shortened_fits():
+        return request.param, request.param()
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.usefixtures("short_fits")
 def test_the_callers_settings_change_no_result_and_stay_as_they_were(job, setting):
     work, expected = job
     with SETTINGS[setting]():
@@ -71,8 +74,10 @@ def test_the_callers_settings_change_no_result_and_stay_as_they_were(job, settin
         assert settings_in_force() == before
 
 
-def test_two_threads_get_the_result_of_one_and_the_global_generator_is_left_alone(job):
-    work, expected = job
+@pytest.mark.usefixtures("short_fits", "two_threads")
+@pytest.mark.parametrize("work", [link_job, node_job])
+def test_two_threads_get_the_result_of_one_and_the_global_generator_is_left_alone(work):
+    expected = work()
     state = torch.get_rng_state()
     with ThreadPoolExecutor(2) as pool:
         for result in [pool.submit(work) for _ in range(2)]:

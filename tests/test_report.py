@@ -35,6 +35,7 @@ def offline_page(cli, run):
     return page.text
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_a_link_report_shows_the_run_with_names_as_text(cli, tmp_path):
     facts = [(h + HOSTILE, r + HOSTILE, t + HOSTILE) for h, r, t in tercet.read_triples(COMPANY)]
     result = tercet.train(facts, out=tmp_path, dim=16, epochs=5).evaluate(last=True)
@@ -50,6 +51,7 @@ def test_a_link_report_shows_the_run_with_names_as_text(cli, tmp_path):
     [([("?", "r", "?")], {}), (COMPANY, {"refit": True}), (COMPANY, {"recipe": "paper"})],
     ids=["tiny", "refit", "paper"],
 )
+@pytest.mark.usefixtures("short_fits")
 def test_runs_without_holdouts_or_rules_have_a_report(cli, tmp_path, facts, options):
     tercet.train(facts, out=tmp_path, dim=2, epochs=2, **options)
     assert "Map of the entities" in offline_page(cli, tmp_path)

@@ -6,6 +6,7 @@ import pandas as pd
 import pyoxigraph as ox
 import pytest
 import rdflib
+from shortcuts import shortened_fits
 
 import tercet
 from tercet import InputError, read_triples
@@ -53,7 +54,8 @@ def test_awkward_names_and_reasons_come_back_from_both_libraries(tmp_path, suffi
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, request):
     run = tmp_path_factory.mktemp("rdf") / "run"
-    tercet.train(request.config.rootpath / "examples" / "company.tsv", out=run, dim=8, epochs=2, device="cpu")
+    with shortened_fits():
+        tercet.train(request.config.rootpath / "examples" / "company.tsv", out=run, dim=8, epochs=2, device="cpu")
     return run
 
 
@@ -65,6 +67,7 @@ def run(tmp_path_factory, request):
         (("doubts", "--folds", 2), "ttl"),
     ],
 )
+@pytest.mark.usefixtures("short_fits")
 def test_commands_describe_their_rows_and_assert_none(cli, run, tmp_path, command, suffix):
     arguments = (command[0], run, *command[1:], "--top", 4)
     expected = json.loads(cli(*arguments, "--json").out)

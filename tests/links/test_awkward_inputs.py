@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from link_graphs import named, triples_of
+from shortcuts import shortened_fits
 
 import tercet
 
@@ -14,6 +15,7 @@ FAULTS = Path(__file__).parents[1] / "cases" / "faults"
 
 
 @pytest.mark.parametrize("columns", [None, (0, 1, 2)])
+@pytest.mark.usefixtures("short_fits")
 def test_rows_marked_false_are_never_test_facts(columns):
     rows = [line.split("\t") for line in (FAULTS / "labelled_test" / "test.tsv").read_text().splitlines()]
     model = tercet.train(FAULTS / "labelled_test", columns=columns, epochs=1, paths=False)
@@ -25,7 +27,8 @@ def test_rows_marked_false_are_never_test_facts(columns):
 @pytest.fixture(scope="module")
 def unseen_run(tmp_path_factory):
     run = tmp_path_factory.mktemp("unseen") / "run"
-    tercet.train(FAULTS / "unseen", out=run, dim=32)
+    with shortened_fits():
+        tercet.train(FAULTS / "unseen", out=run, dim=32, epochs=5)
     return run
 
 
@@ -50,8 +53,9 @@ def test_training_says_why_nothing_could_be_held_out(cli, tmp_path):
     assert "nothing measures the predictions" in said
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_a_false_facts_mirror_image_does_not_vouch_for_it():
-    doubts = tercet.train(FAULTS / "sym_errors.tsv").doubts(top=40)
+    doubts = tercet.train(FAULTS / "sym_errors.tsv", dim=32, epochs=10).doubts(top=40)
     assert len(set(triples_of(doubts)) & set(tercet.read_triples(FAULTS / "sym_errors_planted.tsv"))) >= 32
 
 

@@ -257,6 +257,7 @@ def test_even_folds_hide_their_own_facts_and_together_ask_nearly_all(ring):
     assert len(np.unique(asked, axis=0)) == len(asked) > 0.95 * len(scorer.graph.facts)
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_walks_lift_a_poor_embedding_and_no_paths_turns_them_off(ring):
     edges, blended = ring
     plain = tercet.train(edges, undirected=True, paths=False, **QUICK)
@@ -307,6 +308,7 @@ def test_descriptions_predict_explain_and_survive_saving(library, tmp_path):
     assert len(model.update([("b900", "new_relation", "t1")]).predict("b900", "about")) == 10
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_text_that_validation_does_not_support_is_dropped(library):
     facts, labels, *_ = library
     shuffled = labels.assign(blurb=np.random.default_rng(0).permutation(labels["blurb"].to_numpy()))
@@ -408,17 +410,20 @@ def test_the_training_rows_decide_which_relations_have_weights(tmp_path):
     assert ("u1", "saw", "f0") in updated.named(updated.light.triples)
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_weights_count_where_validation_supports_them():
     rng = np.random.default_rng(0)
     users, items = np.nonzero(
         rng.random((300, 200)) < np.where(np.arange(300)[:, None] % 10 == np.arange(200) % 10, 0.2, 0.04)
     )
     plays = pd.DataFrame({"userId": users, "songId": items, "weight": np.where(users % 10 == items % 10, 50, 1)})
-    assert "count for more" in tercet.train(plays, **QUICK).summary()["weights"]
+    options = QUICK | {"effort": 0.002}  # the trials then read hundreds of facts, not thousands
+    assert "count for more" in tercet.train(plays, **options).summary()["weights"]
     plays["weight"] = rng.permutation(plays["weight"].to_numpy())
-    assert "did not help" in tercet.train(plays, **QUICK).summary()["weights"]
+    assert "did not help" in tercet.train(plays, **options).summary()["weights"]
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_min_weight_is_refused_where_it_cannot_apply(ratings):
     with pytest.raises(tercet.InputError, match="heaviest row weighs 5"):
         tercet.train(ratings, min_weight=6)

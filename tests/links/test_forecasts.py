@@ -160,6 +160,7 @@ def test_a_longer_step_makes_events_likelier(story, model):
     )
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_a_graph_too_small_for_validation_still_learns_recency(story):
     small = on(story, 0, 40)
     small = small[small.relation == "asks"].iloc[:600]

@@ -126,6 +126,7 @@ def test_an_entity_that_no_source_proposes_gets_the_score_that_it_would_as_a_can
     np.testing.assert_allclose(scorer.scores(*questions), plain, atol=1e-4)
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_a_new_source_is_blended_saved_and_loaded_by_the_names_of_its_features(monkeypatch, tmp_path):
     class Successors(Findings):
         def __init__(self, known, questions):
@@ -149,6 +150,7 @@ def test_a_new_source_is_blended_saved_and_loaded_by_the_names_of_its_features(m
     assert tercet.load(tmp_path / "run").evaluate() == model.evaluate()
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_to_counts_and_rules_a_known_fact_is_not_evidence_for_itself(monkeypatch):
     for name in [name for name, source in SOURCES.items() if source.presumed or source.dense]:
         monkeypatch.delitem(SOURCES, name)
@@ -177,6 +179,7 @@ def test_ties_are_the_head_and_its_neighbours_by_other_relations():
     assert set(findings.cells) == set.union(*expected)
 
 
+@pytest.mark.usefixtures("short_calibration")
 def test_rules_find_what_a_poor_embedding_cannot():
     rng = np.random.default_rng(0)
     parent = {f"p{child}": f"p{rng.integers(child)}" for child in range(1, 900)}

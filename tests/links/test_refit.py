@@ -28,6 +28,7 @@ def test_the_known_answers_of_a_negation_are_those_of_the_file(company):
 
 
 @pytest.mark.parametrize("options", [{}, {"refit": True}, {"strategy": "kvsall", "optimizer": "adam", "rate": 0.1}])
+@pytest.mark.usefixtures("short_fits")
 def test_the_delivered_embedding_has_learned_the_holdouts_and_figures_come_from_the_one_that_has_not(options):
     options = QUICK | {"epochs": 30} | options
     model, blind = tercet.train(COMPANY, **options), tercet.train(COMPANY, **options | {"refit": False})
@@ -53,6 +54,7 @@ def test_the_delivered_embedding_has_learned_the_holdouts_and_figures_come_from_
         (("test",), False, []),
     ],
 )
+@pytest.mark.usefixtures("short_fits")
 def test_the_users_own_splits_stay_held_out_unless_refit_is_given(company, tmp_path, given, refit, learned):
     parts = {part: named(company.run.split, part) for part in ("train", *given)}
     model = tercet.train(write_splits(tmp_path, **parts), refit=refit, **QUICK)
@@ -71,6 +73,7 @@ def test_a_learned_fact_is_left_out_of_a_figure(company):
         company.evaluate(triples=train)
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_the_commands_say_which_model_they_measure(cli, company_run, tmp_path):
     assert "never saw the holdouts" in cli("evaluate", company_run).out
     assert "never saw the holdouts" in cli("evaluate", company_run, "--queries", "--per-shape", 2).out

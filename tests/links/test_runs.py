@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -19,6 +20,8 @@ from tercet.links.embedding.trainer import Trainer
 from tercet.runs import checkpoints
 from tercet.runs.folder import RunFolder, claim_run
 
+pytestmark = pytest.mark.usefixtures("short_fits")
+
 RESULT_FILES = ("weights.safetensors", "paths.safetensors", "facts.safetensors", "record.json")
 
 
@@ -30,6 +33,19 @@ def contents(run):
 def eager_checkpoints(monkeypatch):
     monkeypatch.setattr(checkpoints, "_LEAST_WAIT", 0)
     monkeypatch.setattr(checkpoints, "_WAIT_PER_WRITE", 0)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The contents of a run with these options, which is trained once."""
+
+    @cache
+    def train(**options):
+        run = tmp_path_factory.mktemp("whole")
+        tercet.train(COMPANY, out=run, **options)
+        return contents(run)
+
+    return train
 
 
 def interrupt(run, after, monkeypatch, sabotage=None, **options):
@@ -61,8 +77,7 @@ def interrupt(run, after, monkeypatch, sabotage=None, **options):
     ],
     ids=str,
 )
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, options, epochs):
-    tercet.train(COMPANY, out=tmp_path / "whole", dim=8, **options)
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, unbroken, options, epochs):
     with pytest.raises(KeyboardInterrupt):
         interrupt(tmp_path / "broken", epochs, monkeypatch, dim=8, **options)
     with pytest.raises(tercet.InputError, match="--resume"):
@@ -70,12 +85,12 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, options, ep
     saved = json.loads((tmp_path / "broken" / "run.json").read_text()).get("checkpoints", {})
     assert sum(len(stage["history"]) for stage in saved.values()) == epochs
     tercet.train(COMPANY, out=tmp_path / "broken", resume=True)
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+    assert contents(tmp_path / "broken") == unbroken(dim=8, **options)
     assert not list((tmp_path / "broken").glob("*checkpoint*"))
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_process_resumes(cli, tmp_path, how):
+def test_a_killed_process_resumes(cli, tmp_path, unbroken, how):
     arguments = ["train", str(COMPANY), "--dim", "8", "--epochs", "60", "--out"]
     command = [sys.executable, "-m", "tercet", *arguments, str(tmp_path / "broken")]
     restore_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -88,13 +103,13 @@ def test_a_killed_process_resumes(cli, tmp_path, how):
     assert process.returncode == (130 if how == signal.SIGINT else -how)
     assert "Traceback" not in said
     assert ("--resume" in said) == (how == signal.SIGINT)
-    assert cli(*arguments, tmp_path / "broken", "--resume").status == cli(*arguments, tmp_path / "whole").status == 0
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+    assert cli(*arguments, tmp_path / "broken", "--resume").status == 0
+    assert contents(tmp_path / "broken") == unbroken(dim=8, epochs=60)
 
 
 @pytest.mark.usefixtures("eager_checkpoints")
 @pytest.mark.parametrize("fault", ["NaN", "cannot write"])
-def test_a_failure_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, fault):
+def test_a_failure_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, unbroken, fault):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def sabotage(trainer):
@@ -111,8 +126,7 @@ def test_a_failure_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, fault):
     kept = sorted(path.name for path in (tmp_path / "broken").iterdir())
     assert kept == ["checkpoint-training-epoch-3-part-1-of-1.safetensors", "run.json"]
     tercet.train(COMPANY, out=tmp_path / "broken", resume=True)
-    tercet.train(COMPANY, out=tmp_path / "whole", dim=8, epochs=6)
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+    assert contents(tmp_path / "broken") == unbroken(dim=8, epochs=6)
 
 
 def test_a_save_that_fails_leaves_the_folder_free(company, tmp_path):

@@ -40,6 +40,7 @@ def same_weights(first, second):
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("short_fits")
 def test_every_model_and_strategy_learns_and_survives_saving(options, tmp_path):
     model = tercet.train(COMPANY, **{"dim": 32, "epochs": 12, "paths": False} | options)
     result = model.evaluate()
@@ -57,6 +58,7 @@ def test_the_default_stops_by_itself_and_learns_the_example(company):
     assert company.evaluate()["mrr"] > 0.65
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
     fourth = tercet.train(COMPANY, dim=8, epochs=4, n3=0.01, paths=False)
     check, course = Validator.check, iter([0.1, 0.2, 0.3, 0.4, *[0.2] * 100])
@@ -66,6 +68,7 @@ def test_a_training_that_gets_worse_delivers_its_best_ensemble(monkeypatch):
     assert torch.equal(model.run.embedding.model.entities, fourth.run.embedding.model.entities)
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_training_does_not_stop_before_the_ensemble_starts():
     embedding = tercet.train(COMPANY, dim=4, ensemble_start=40, effort=0.03, paths=False).run.embedding
     assert len(embedding.members[0].history) == 43
@@ -77,6 +80,7 @@ def test_default_accuracy_on_umls(shared_data):
     assert result["mrr"] > result["embedding"]["mrr"] > 0.93
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_the_seed_fixes_the_result_whatever_form_the_data_takes():
     triples = list(tercet.read_triples(COMPANY))
     sources = COMPANY, triples, pd.DataFrame(triples, columns=["head", "relation", "tail"])
@@ -87,12 +91,14 @@ def test_the_seed_fixes_the_result_whatever_form_the_data_takes():
     assert not same_weights(first, tercet.train(COMPANY, seed=1, **QUICK))
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_training_leaves_the_global_random_state_alone():
     before = torch.get_rng_state()
     tercet.train(COMPANY, **QUICK)
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_test_facts_sway_nothing(company, tmp_path):
     train, valid, test = (named(company.run.split, split) for split in ("train", "valid", "test"))
     first, second = (
@@ -103,6 +109,7 @@ def test_test_facts_sway_nothing(company, tmp_path):
     assert np.array_equal(first.probability(test), second.probability(test))
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_the_delivered_weights_are_the_mean_of_the_last_epochs():
     options = {"recipe": "paper", "dim": 8}
     lasts = [tercet.train(COMPANY, epochs=epochs, **options).run.embedding.last.entities for epochs in (3, 4, 5)]
@@ -119,6 +126,7 @@ def test_the_paper_recipe_is_the_papers_protocol():
     assert {name: settings[name] for name in expected} == expected
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_the_best_recipe_joins_trials_into_their_mean():
     model = tercet.train(COMPANY, recipe="best", dim=8, epochs=4, effort=0.5)
     trials = model.summary()["trials"]
@@ -133,6 +141,7 @@ def test_the_best_recipe_joins_trials_into_their_mean():
     torch.testing.assert_close(model.run.embedding.model.scores(*question), mean)
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_cross_validation(cli):
     result = json.loads(cli("cross-validate", COMPANY, "--folds", 3, "--dim", 16, "--epochs", 5, "--json").out)
     assert sum(fold["triples"] for fold in result["folds"]) == len(tercet.read_triples(COMPANY))

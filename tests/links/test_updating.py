@@ -60,6 +60,7 @@ def test_labels_name_the_old_entities(tmp_path):
 
 
 @pytest.mark.parametrize("mirror", ["r", "m"])
+@pytest.mark.usefixtures("short_fits")
 def test_a_new_fact_does_not_give_a_held_out_one_away(mirror):
     pairs = [(f"p{a}", f"p{b}") for a, b in np.random.default_rng(0).integers(60, size=(300, 2)) if a < b]
     model = tercet.train([fact for a, b in pairs for fact in ((a, "r", b), (b, mirror, a))], dim=2, epochs=1)

@@ -63,8 +63,13 @@ def work(rank, folder):
 
 @pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")
 def test_two_processes_give_the_weights_of_one(tmp_path):
-    workers = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path]) for rank in range(2)]
-    assert [worker.wait() for worker in workers] == [0, 0]
+    with subprocess.Popen([sys.executable, __file__, "1", tmp_path]) as other:
+        try:
+            work(0, tmp_path)
+        finally:
+            if distributed.is_initialized():
+                distributed.destroy_process_group()
+    assert other.returncode == 0
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     module = Network()
     joined = train(module, NaturalGradient(module), torch.arange(ROWS), 1)

@@ -109,7 +109,12 @@ def test_validation_queries_depend_on_the_seed_and_not_on_the_test_split(company
     assert trees(split, 0) == trees(replace(split, test=Facts()), 0) != trees(split, 1)
 
 
-def test_metrics_are_those_of_the_scores_that_query_gives(company, cases):
+@pytest.fixture(scope="module")
+def generated(company):
+    return company.evaluate_queries(per_shape=4)
+
+
+def test_metrics_are_those_of_the_scores_that_query_gives(company, cases, generated):
     by_shape = defaultdict(list)
     for shape, tree, easy, hard in cases:
         frame = company.query(f"SELECT ?x {{ {as_sparql(tree, '?x', company)} }}", top=1000)
@@ -117,16 +122,15 @@ def test_metrics_are_those_of_the_scores_that_query_gives(company, cases):
         rivals = [score for id, score in enumerate(scores) if id not in {*easy, *hard}]
         ranks = [1 + sum((rival > scores[id]) + (rival == scores[id]) / 2 for rival in rivals) for id in hard]
         by_shape[shape].append([np.mean([1 / rank for rank in ranks]), np.mean([rank <= 3 for rank in ranks])])
-    result = company.evaluate_queries(per_shape=4)
     plain = np.array([np.mean(rows, 0) for rows in by_shape.values()])
-    np.testing.assert_allclose([[row["mrr"], row["hits@3"]] for row in result["by_shape"]], plain, atol=2e-3)
-    means = [result["mrr"], result["positive"]["mrr"], result["negation"]["mrr"]]
+    np.testing.assert_allclose([[row["mrr"], row["hits@3"]] for row in generated["by_shape"]], plain, atol=2e-3)
+    means = [generated["mrr"], generated["positive"]["mrr"], generated["negation"]["mrr"]]
     assert means == pytest.approx([plain[:, 0].mean(), plain[:9, 0].mean(), plain[9:, 0].mean()], abs=1e-3)
-    assert result["mrr"] > 0.25
+    assert generated["mrr"] > 0.25
 
 
-def test_a_folder_gives_the_metrics_of_the_same_queries_generated(company, folder):
-    read, generated = company.evaluate_queries(folder), company.evaluate_queries(per_shape=4)
+def test_a_folder_gives_the_metrics_of_the_same_queries_generated(company, folder, generated):
+    read = company.evaluate_queries(folder)
     assert read["by_shape"] == [pytest.approx(row, abs=2e-3) for row in generated["by_shape"]]
 
 

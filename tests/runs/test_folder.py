@@ -14,6 +14,7 @@ from damage import DAMAGE
 from hypothesis import given
 from hypothesis import strategies as st
 from link_graphs import COMPANY
+from shortcuts import shortened_fits
 
 import tercet
 from tercet.errors import DamagedRunError
@@ -42,8 +43,9 @@ def answer(kind, run):
 @pytest.fixture(scope="module", params=["links", "nodes"])
 def twins(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twins")
-    for seed in (0, 1):
-        train(request.param, folder / str(seed), seed)
+    with shortened_fits():
+        for seed in (0, 1):
+            train(request.param, folder / str(seed), seed)
     return request.param, folder / "0", folder / "1"
 
 
@@ -166,9 +168,16 @@ def test_a_tilde_is_the_home_folder(twins, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    with shortened_fits():
+        return train("links", None)
+
+
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("how", [None, "zeroed", "truncated"])
-def test_a_checkpoint_is_used_if_whole_and_passed_over_if_not(tmp_path, monkeypatch, capsys, version, how):
+@pytest.mark.usefixtures("short_fits")
+def test_a_checkpoint_is_used_if_whole_and_passed_over_if_not(tmp_path, monkeypatch, capsys, unbroken, version, how):
     monkeypatch.setattr(checkpoints, "_LEAST_WAIT", 0)
     monkeypatch.setattr(checkpoints, "_WAIT_PER_WRITE", 0)
     run, run_epoch, epochs = tmp_path / "run", Trainer.run_epoch, []
@@ -192,8 +201,7 @@ def test_a_checkpoint_is_used_if_whole_and_passed_over_if_not(tmp_path, monkeypa
     tercet.train(COMPANY, out=run, resume=True)
     assert epochs[3] == (0 if how else 2)
     assert (checkpoint.name in capsys.readouterr().err) == bool(how)
-    whole = train("links", None)
-    assert torch.equal(tercet.load(run).run.embedding.model.entities, whole.run.embedding.model.entities)
+    assert torch.equal(tercet.load(run).run.embedding.model.entities, unbroken.run.embedding.model.entities)
     assert not list(run.glob("checkpoint-*"))
 
 
@@ -214,6 +222,7 @@ def test_a_large_file_is_checked_before_its_tensors_are_given_out(tmp_path, ahea
         assert all(np.array_equal(mapped.get()[name], array) for name, array in arrays.items())
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_a_checkpoint_of_other_shapes_is_passed_over(tmp_path, monkeypatch, capsys):
     options = {"strategy": "sampled", "dim": 8, "epochs": 2, "paths": False}
     run_epoch = Trainer.run_epoch

@@ -74,6 +74,7 @@ def test_nothing_that_a_model_hands_out_can_change_it():
     assert (answers(model), model.summary()) == before
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_threads_can_share_a_model_from_its_first_answer_on():
     alone, shared = tercet.load(SAVED), tercet.load(SAVED)
 
