@@ -17,7 +17,7 @@ from tercet.links.scoring.blend_table import BACKWARDS_EVERY, Lessons, Table
 from tercet.links.scoring.exercises import FEWEST_FACTS, Exercise
 from tercet.seeds import stream
 
-_CLEARLY_WORSE = 0.97
+_MARGIN = 0.03
 _FIT_NOISE = 3.0  # two fits of equal worth differ by about this much, summed over a few questions that are set aside
 _SCORES = 600_000_000  # that the default may work out
 _TRIAL_FACTS, _MOST_FACTS = 3_000, 20_000
@@ -81,7 +81,7 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
         if not _is_supported(source, gains[source.name], error, len(scorer.known) / options.evidence_effort):
             kept, best = fewer, without
     lessons = lessons.narrowed(kept)
-    if best.mrr <= _CLEARLY_WORSE * _judged(lessons.blend(), lessons.table, lessons.questions(aside=True)).mrr:
+    if _is_clearly_worse(best, _judged(lessons.blend(), lessons.table, lessons.questions(aside=True))):
         return unblended
     budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), kept)
     if tried < budget.facts:
@@ -116,11 +116,18 @@ def _descend(lessons: Lessons, taught: np.ndarray, steps: int, seed: int) -> Ble
 
 class _Trial(NamedTuple):
     losses: Tensor
-    mrr: float
+    reciprocal_ranks: Tensor
 
 
 @torch.no_grad()
 def _judged(blend: Blend, table: Table, questions: np.ndarray) -> _Trial:
     scores, log_weights = table.scores(blend, questions)
     ahead = ((scores[:, 1:] - scores[:, :1]).sign() + 1) / 2
-    return _Trial(losses(scores, log_weights), float((1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1))).mean()))
+    return _Trial(losses(scores, log_weights), 1 / (1 + (ahead * log_weights[:, 1:].exp()).sum(1)))
+
+
+def _is_clearly_worse(trial: _Trial, other: _Trial) -> bool:
+    """In MRR, by a margin and by more than the luck of the questions."""
+    lags = other.reciprocal_ranks - trial.reciprocal_ranks
+    error = float(lags.std()) / len(lags) ** 0.5
+    return float(lags.mean()) >= max(_MARGIN * float(other.reciprocal_ranks.mean()), 2 * error)
