@@ -39,7 +39,9 @@ from tercet.progress import Progress
 _FOR_FIGURES = 4  # exercises that calibrate the measured model, where the delivered one has others
 
 
-def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None) -> Run:
+def learn(
+    job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None, calibrate: bool = True
+) -> Run:
     training = split.for_training()
     settings, record = choose_settings(options, training), dict[str, Any]()
     if options.recipe == "best" and len(split.valid):
@@ -64,6 +66,8 @@ def learn(job: Job, split: Split, options: TrainOptions, false: np.ndarray | Non
     run = replace(run, sources=sources, blend=blend, record=record)
     if sources:
         job.progress.say(describe_evidence(record, rule_count(sources)))
+    if not calibrate:
+        return run
     run, folds = _with_refitted_blend(run, newcomers, options)
     if false is None:
         run = _calibrated(run, exercises, folds, newcomers, options)

@@ -112,7 +112,7 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
     job.progress.say(short_summary(inspect_split(whole)))
     for fold, split in enumerate(split_folds(whole, holdout_rule(chosen), folds)):
         job.progress.say(f"fold {fold + 1} of {folds}")
-        run = learn(job, split, chosen)
+        run = learn(job, split, chosen, calibrate=False)
         results.append(evaluate(run.measured_scorer, split, split.test, run.embedding.last))
         del results[-1]["by_relation"]
 

@@ -88,7 +88,7 @@ def stepped(rows: scipy.sparse.csr_array, links: SparseMatrix) -> Tensor:
 
 
 def logged(values: np.ndarray, floor: float | np.ndarray) -> np.ndarray:
-    return np.log1p(values / floor)
+    return torch.from_numpy(values / floor).log1p_().numpy()  # NumPy's log1p is vectorised only for AVX-512
 
 
 def fits_dense(graph: Graph) -> bool:

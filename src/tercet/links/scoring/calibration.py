@@ -1,25 +1,19 @@
 """From the shares of a triple's tail and head to its one probability."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.evidence.source import Features
 from tercet.links.scoring.mirror_images import MirrorImages
 
 Meaning = Literal["missing", "forecast", "verified", "even"]
 
 WEIGHTS = ("linear", "bias", "offsets", "hidden", "hidden_bias", "output")
-_NETWORKS, _HIDDEN = 3, 12
-_STEPS, _RATE = 140, 0.05
-_AVERAGED_STEPS = 40  # at that rate the loss has spikes, and a last step that met one would shift every probability
-_LEAST_SCALE = 0.2  # or a feature that hardly differs between folds, such as the mean degree, would be magnified
-_LINEAR_PULL, _NETWORK_PULL, _RELATION_PULL = 2.0, 4.0, 10.0  # precisions of the Gaussian priors on the weights
 # Held-out facts hide among missing ones, so they cannot tell odds of 20 from 200. However sure a triple looks,
 # it is taken to be false this often, which keeps its odds under about 14 where a tenth of the facts are missing.
 _DOUBT = 0.008
@@ -82,52 +76,3 @@ def _logits(weights: Mapping[str, Tensor], sides: Tensor, relations: Tensor) -> 
     network = (hidden @ weights["output"][..., None]).view(len(hidden), 2, -1).sum(1)
     linear = torch.einsum("msf,snf->mn", weights["linear"], sides)
     return linear + network + weights["bias"] + weights["offsets"][:, relations]
-
-
-def fit_weights(
-    measured: Features,
-    relations: np.ndarray,
-    relation_count: int,
-    start: Mapping[str, float],
-    loss: Callable[[Tensor], Tensor],
-) -> dict[str, Any]:
-    """The mean of a few small models, each of which minimises `loss`, a sum over its logits.
-
-    `start` names the features, each with the linear weight that it has on either side until the data says otherwise.
-    """
-    raw = np.stack([measured[name] for name in start], axis=-1)
-    centre, scale = raw.mean((0, 1)), np.maximum(raw.std((0, 1)), _LEAST_SCALE)
-    prior = np.array(list(start.values()))
-    sides, base = (
-        torch.from_numpy(values.astype(np.float32)) for values in ((raw - centre) / scale, raw.sum(0) @ prior)
-    )
-
-    generator, width = torch.Generator().manual_seed(0), len(start)
-    hidden = torch.randn(_NETWORKS, 2 * width, _HIDDEN, generator=generator, dtype=torch.float32) / (2 * width) ** 0.5
-    shapes = {"linear": (1, width), "bias": (1,), "offsets": (relation_count,)}
-    shapes |= {"hidden_bias": (_HIDDEN,), "output": (_HIDDEN,)}
-    weights = {"hidden": hidden} | {name: hidden.new_zeros(_NETWORKS, *shape) for name, shape in shapes.items()}
-    pulls = {"linear": _LINEAR_PULL, "bias": 0.1, "offsets": _RELATION_PULL}
-    optimizer, asked = RowOptimizer(weights, "adam", _RATE, 1), torch.from_numpy(relations).long()
-    fitted = {name: np.zeros(weight.shape) for name, weight in weights.items()}
-    for step in range(_STEPS):
-        live = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
-        total = loss(base + _logits(live | {"linear": live["linear"].expand(-1, 2, -1)}, sides, asked))
-        for (name, weight), gradient in zip(
-            weights.items(), torch.autograd.grad(total, list(live.values())), strict=True
-        ):
-            optimizer.step(name, gradient + pulls.get(name, _NETWORK_PULL) * weight, step)
-            if step >= _STEPS - _AVERAGED_STEPS:
-                fitted[name] += weight.numpy() / _AVERAGED_STEPS
-
-    # The standardisation goes into the weights, and the networks side by side make one.
-    linear = fitted["linear"].mean((0, 1)) / scale
-    first = np.concatenate(fitted["hidden"], axis=1) / np.tile(scale, 2)[:, None]
-    return {
-        "linear": np.tile(linear + prior, (2, 1)),
-        "bias": fitted["bias"].mean(0) - 2 * linear @ centre,
-        "offsets": fitted["offsets"].mean(0),
-        "hidden": first,
-        "hidden_bias": fitted["hidden_bias"].ravel() - np.tile(centre, 2) @ first,
-        "output": fitted["output"].ravel() / _NETWORKS,
-    }
