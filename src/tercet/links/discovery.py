@@ -55,6 +55,8 @@ def discover(scorer: Scorer, calibration: Calibration, scope: Scope, top: int, p
 
     best = Discoveries(shortlist[:0], np.empty(0))
     done, size = 0, max(2 * top, min(_FEWEST_IN_BATCH, affordable // 2), cheap // 2)
+    if len(shortlist) <= cheap:  # a second batch would ask the same questions again
+        size = cheap
     while done < len(shortlist):
         batch = shortlist[done : done + size]
         chances = np.concatenate([best.probabilities, probabilities(scorer, calibration, batch)])
