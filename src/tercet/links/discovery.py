@@ -5,14 +5,17 @@ candidates that its sources propose and a bounded sample of the other entities. 
 their probabilities, a batch at a time, until a batch no longer changes the list.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tercet.graph.arrays import first_occurrences, triple_keys
 from tercet.graph.index import as_triples, base_relation, directed_id, is_backwards, reverse
+from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
+from tercet.links.evidence.rule_evidence import RuleEvidence
 from tercet.links.evidence.timeline import Timeline
+from tercet.links.scoring.blend import Blend
 from tercet.links.scoring.calibration import Calibration
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
@@ -23,7 +26,10 @@ from tercet.progress import Progress
 _WIDTH = 2048  # entities that the screening scores for a question, besides its candidates
 _MOST_UNANSWERED = 20_000  # questions without a known answer
 _MOST_QUESTIONS, _QUESTIONS_AT_ONCE = 1_000_000, 20_000
-_DENSE_WORK = 20_000_000_000  # facts and entities passed over, where a source reads the whole graph for each question
+# Facts and entities that dense sources may pass over in any case, and at all.
+_CHEAP_DENSE_WORK, _DENSE_WORK = 500_000_000, 20_000_000_000
+_QUESTIONS_PER_ANSWER, _FEWEST_QUESTIONS = 6, 4_000
+_LEAST_LOG_SHARE, _LEAST_CHANCE = -7.0, 0.01
 _SHORTLIST_PER_ANSWER, _SHORTEST_LIST = 32, 8_000
 _CHEAP_SCORES, _MOST_SCORES = 50_000_000, 4_000_000_000  # that the probabilities may take in any case, and at all
 _SETTLED = 0.02  # a batch, as large as all before it, that changes less of the list than this is the last
@@ -51,6 +57,9 @@ def discover(scorer: Scorer, calibration: Calibration, scope: Scope, top: int, p
     count = max(min(_SHORTLIST_PER_ANSWER * top + _SHORTEST_LIST, affordable), 3 * top, cheap)
     heads, relations, promise = _questions(scorer, scope)
     progress.say(f"screening the answers to {len(heads):,} questions")
+    if scorer.is_dense:
+        kept = _worth_a_pass(scorer, scope, heads, relations, promise, top)
+        heads, relations, promise = heads[kept], relations[kept], promise[kept]
     shortlist = _screen(scorer, scope, heads, relations, promise, count)
 
     best = Discoveries(shortlist[:0], np.empty(0))
@@ -92,11 +101,29 @@ def _questions(scorer: Scorer, scope: Scope) -> tuple[np.ndarray, np.ndarray, np
         parts.append((heads, np.full(len(heads), relation), promise, counts[heads] == 0))
     heads, relations, promise, is_unanswered = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-promise, kind="stable")
-    most = _MOST_QUESTIONS
-    if scorer.is_dense:
-        most = min(most, _DENSE_WORK // (len(known) + 4 * known.entities))
-    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])[:most]
+    kept = np.delete(order, np.flatnonzero(is_unanswered[order])[_MOST_UNANSWERED:])[:_MOST_QUESTIONS]
     return heads[kept], relations[kept], promise[kept]
+
+
+def _worth_a_pass(
+    scorer: Scorer, scope: Scope, heads: np.ndarray, relations: np.ndarray, promise: np.ndarray, top: int
+) -> np.ndarray:
+    """A dense source passes over the whole graph for each question, so the embedding and rules choose among them."""
+    known = scorer.known
+    size = len(known) + 4 * known.entities
+    count = min(max(_QUESTIONS_PER_ANSWER * top + _FEWEST_QUESTIONS, _CHEAP_DENSE_WORK // size), _DENSE_WORK // size)
+    if len(heads) <= count:
+        return np.arange(len(heads))
+    rules = [source for source in scorer.sources if isinstance(source, RuleEvidence)]
+    blend = Blend.of([*rules, EmbeddingEvidence(lead=False)], known.directed_relations).requires_grad_(False)
+    quick, chances = replace(scorer, sources=rules, blend=blend), np.zeros(len(heads))
+    quick.knowledge = scorer.knowledge
+    for numbers, shares in share_blocks(quick, heads, relations, _WIDTH):
+        answers = shares.above(np.full(len(numbers), _LEAST_LOG_SHARE))
+        asked = numbers[answers.rows]
+        is_open = np.where(is_backwards(relations[asked]), scope.heads[answers.entities], scope.tails[answers.entities])
+        np.maximum.at(chances, asked, is_open * np.maximum(np.exp(shares.log_share_of_new(answers)), answers.chances))
+    return np.sort(np.argsort(-promise * (chances + _LEAST_CHANCE), kind="stable")[:count])
 
 
 def _screen(
