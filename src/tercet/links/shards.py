@@ -39,6 +39,12 @@ class Shards:
                 dist.all_reduce(tensor)
         return tensor
 
+    def average_(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each by its mean over the processes, in one exchange."""
+        means = self.sum_(torch.cat([tensor.flatten() for tensor in tensors])).div_(self.count)
+        for tensor, mean in zip(tensors, means.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.copy_(mean.view_as(tensor))
+
     def from_leader(self, value: Any = None) -> Any:
         """The first process's value, in every process."""
         return self.deal([value] * self.count)

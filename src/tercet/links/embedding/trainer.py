@@ -131,12 +131,13 @@ class Trainer:
         if pause is Pause.SNAPSHOT:
             self.ensemble.update()
             return
-        state, shards = self.model.state_dict() | self.optimizer.state, self.partition.shards
+        state = self.model.state_dict() | self.optimizer.state
+        if pause is Pause.AVERAGE:
+            self.partition.shards.average_([tensor for name, tensor in state.items() if not name.endswith("entities")])
+            return
         for name, tensor in state.items():
-            if pause is Pause.ROTATE and name.endswith("entities"):
+            if name.endswith("entities"):
                 self.partition.rotate(tensor)
-            elif pause is Pause.AVERAGE and not name.endswith("entities"):
-                shards.sum_(tensor).div_(shards.count)
 
     def _mean_loss(self, totals: Tensor, epoch: int) -> float:
         # Not every step's loss is measured, so the weights are checked too.
