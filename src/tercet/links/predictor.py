@@ -1,6 +1,6 @@
 """A trained link predictor, as users meet it: everything by name.
 
-pandas and the readers take long to import, so each method imports what it needs of them.
+pandas, the readers and the trainer take long to import, so each method imports what it needs of them.
 """
 
 import copy
@@ -16,9 +16,8 @@ from tercet.errors import InputError
 from tercet.graph.index import FactIndex, directed_id
 from tercet.graph.split import PARTS
 from tercet.io.options import FileOptions, TableOptions
-from tercet.links import completion, discovery, doubts
+from tercet.links import completion, discovery
 from tercet.links.accounts import account_of_forecast
-from tercet.links.embedding.job import Job
 from tercet.links.evidence.catalogue import rule_count
 from tercet.links.lookup import BLANK, HEAD, TAIL, Lookup
 from tercet.links.reasons import best_reason, reasons
@@ -38,6 +37,8 @@ from tercet.runs.protection import fingerprints, protect
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tercet.links.embedding.job import Job
 
 
 @public
@@ -252,10 +253,11 @@ class LinkPredictor:
 
     def doubts(self, top: int | None = None, folds: int = 5, progress: bool = False) -> "pd.DataFrame":
         """Known facts from the most doubtful on, each judged without itself. This trains a model for each fold."""
+        from tercet.links.doubts import most_doubtful
         from tercet.links.frames import triple_frame
 
         _require_positive("top", 1 if top is None else top)
-        triples, values = doubts.most_doubtful(self.run, self.lookup, self._job(progress), folds, top)
+        triples, values = most_doubtful(self.run, self.lookup, self._job(progress), folds, top)
         return triple_frame(self.run, self.lookup, triples, **values)
 
     def explain(self, head: str, relation: str, tail: str, top: int = 10) -> "pd.DataFrame":
@@ -361,6 +363,8 @@ class LinkPredictor:
         export_embeddings(out, names, vectors.cpu().numpy(), self.run.graph.labels, format)
 
     def _job(self, progress: bool) -> Job:
+        from tercet.links.embedding.job import Job
+
         return Job(self.scorer.model.entities.device, Progress(progress))
 
     def _calibration(self) -> Calibration:
