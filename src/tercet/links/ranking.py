@@ -76,6 +76,11 @@ def among_columns(rows: np.ndarray, entities: np.ndarray, columns: np.ndarray | 
     return rows[near[places >= 0]], places[places >= 0]
 
 
+def at_columns(values: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+    """Of a value for each entity, those of the `columns`. None is all entities."""
+    return values if columns is None else values[columns]
+
+
 def keep_to_kinds(
     scores: Tensor, roles: Roles | None, relations: np.ndarray, columns: np.ndarray | slice = slice(None)
 ) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tercet.graph.index import forwards
 from tercet.links.evidence.knowledge import Knowledge, hide
-from tercet.links.ranking import among_columns
+from tercet.links.ranking import among_columns, at_columns
 
 
 def blank_nodes(knowledge: Knowledge) -> np.ndarray:
@@ -24,7 +24,7 @@ def hide_blank_nodes(
     knowledge: Knowledge, scores: Tensor, heads: np.ndarray, relations: np.ndarray, columns: np.ndarray | None
 ) -> None:
     """Give them −∞ in scores over the entities or just the sorted `columns`, except where they are known answers."""
-    is_blank = knowledge.derived(blank_nodes)[slice(None) if columns is None else columns]
+    is_blank = at_columns(knowledge.derived(blank_nodes), columns)
     if is_blank.any():
         hidden = np.tile(is_blank, (len(heads), 1))
         hidden[among_columns(*knowledge.known.answers(heads, relations), columns)] = False

@@ -109,7 +109,7 @@ class Objective:
         rows = self._model.entities
         if batch.answers is not None:
             return losses.multilabel_loss(queries, rows, batch.answers, dtype=self._dtype, measure=measure)
-        offsets = self._head_start(heads, torch.arange(len(rows), device=self._device))
+        offsets = self._head_start(heads)
         answers = heads.roll(len(heads) // 2)
         return losses.softmax_loss(queries, rows, answers, offsets=offsets, dtype=self._dtype, measure=measure)
 
@@ -121,25 +121,26 @@ class Objective:
         rivals = _rows(self._model.entities, ids.flatten()).unflatten(0, ids.shape)
         queries, heads = (each.unflatten(0, (len(ids), -1)) for each in (queries, heads))
         answers, corrections = ids[:, : queries.shape[1]], self._here(batch.groups.correction)[:, None].to(heads.dtype)
+        is_answer, own_slopes = answers[..., None] == ids[:, None], None
         if self._settings.strategy == "negative":
             # In expectation, the sum over `negatives` entities drawn evenly for each question.
             weights = corrections.exp() * (self._settings.negatives / self._entities)
-            loss = losses.logistic_loss(
-                queries, rivals, weights * (answers[..., None] != ids[:, None]), measure=measure
+            loss = losses.logistic_loss(queries, rivals, weights * ~is_answer, measure=measure)
+        else:
+            asking = answers.roll(len(ids) // 2, 0)
+            is_answer = torch.cat([is_answer, (answers == asking)[..., None]], 2)
+            loss, own_slopes = losses.grouped_softmax_loss(
+                queries, heads, rivals, corrections, is_answer, offsets=self._head_start(asking, ids), measure=measure
             )
-            return loss._replace(query_gradient=loss.query_gradient.flatten(0, 1)), None
-        asking = answers.roll(len(ids) // 2, 0)
-        is_answer = torch.cat([answers[..., None] == ids[:, None], (answers == asking)[..., None]], 2)
-        loss, own_slopes = losses.grouped_softmax_loss(
-            queries, heads, rivals, corrections, is_answer, offsets=self._head_start(asking, ids), measure=measure
-        )
-        return loss._replace(query_gradient=loss.query_gradient.flatten(0, 1)), own_slopes.flatten(0, 1)
+            own_slopes = own_slopes.flatten(0, 1)
+        return loss._replace(query_gradient=loss.query_gradient.flatten(0, 1)), own_slopes
 
-    def _head_start(self, heads: Tensor, rivals: Tensor) -> Tensor | None:
-        """For each of the heads and each rival."""
+    def _head_start(self, heads: Tensor, rivals: Tensor | None = None) -> Tensor | None:
+        """For each of the heads and each rival, by default every entity."""
         if self.oversampling is None:
             return None
         first, log_factor = self.oversampling
+        rivals = torch.arange(len(self._model.entities), device=self._device) if rivals is None else rivals
         is_new_to_old = (heads < first).unsqueeze(-1) & (rivals >= first).unsqueeze(-2)
         return is_new_to_old.to(self._model.entities.dtype) * log_factor
 

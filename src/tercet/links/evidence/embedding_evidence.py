@@ -32,7 +32,7 @@ class EmbeddingEvidence(Source):
     @staticmethod
     def beside(sources: Sequence[Source], entities: int) -> EmbeddingEvidence:
         """On a wide graph, it asks for a whole row only if another source does."""
-        reads_rows = any(source.dense or isinstance(source, LikenessEvidence) for source in sources)
+        reads_rows = any(source.dense or source.reads_whole_rows for source in sources)
         return EmbeddingEvidence(lead=reads_rows or not is_wide(entities))
 
     def examine(self, inquiry: Inquiry) -> Findings:
@@ -68,7 +68,7 @@ def _scores_at(queries: Tensor, table: Tensor, cells: Cells) -> np.ndarray:
 class LikenessEvidence(Source):
     """The score from the candidate's side, and how like its row is to the head's and to those of the known answers."""
 
-    name, presumed = "likeness", True
+    name, presumed, reads_whole_rows = "likeness", True, True
     network = dict.fromkeys(
         (f"likeness.{name}" for name in ("back", "log_share", "length", "to_head", "to_answers")), 1.0
     )

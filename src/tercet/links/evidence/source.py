@@ -116,6 +116,8 @@ class Source:
     """Whether it helps on most graphs, and so is kept where the validation facts are too few to tell."""
     dense: ClassVar[bool] = False
     """Whether it works out a value for every entity."""
+    reads_whole_rows: ClassVar[bool] = False
+    """Whether it needs the embedding's score of every entity."""
     one_sided: bool = False
     """Whether its questions mostly come from the head, and cost so much that a probability asks no other."""
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from tercet.graph.index import reverse
+from tercet.links.evidence.inquiry import WIDEST_GAP
 from tercet.links.scoring.scorer import Scorer
 from tercet.links.scoring.shares import expected_missing
 
 MOST_PREDICTED = 0.9999
-_WIDEST_GAP = 30.0  # between two scores: past it, products would be denormal, and slow
 _MISSING_PER_KNOWN, _SHARE_POWER, _NEW_MASS_POWER, _LEAD_POWER, _LEAD_FLOOR = 0.01, 0.55, 0.2, 0.35, 1e-3
 
 
@@ -61,8 +61,8 @@ class CalibratedAtoms(Atoms):
         shares = scores.clone()
         shares[known] = torch.finfo(scores.dtype).min
         best = shares.amax(1, keepdim=True)
-        lead = shares.sub_(best).clamp_(min=-_WIDEST_GAP).softmax(1).amax(1)  # the best new share
-        known_leads = (scores[known] - best[known[0], 0]).clamp_(max=_WIDEST_GAP)
+        lead = shares.sub_(best).clamp_(min=-WIDEST_GAP).softmax(1).amax(1)  # the best new share
+        known_leads = (scores[known] - best[known[0], 0]).clamp_(max=WIDEST_GAP)
         new_mass = 1 / (1 + lead * torch.zeros_like(lead).index_add_(0, known[0], known_leads.exp()))
         missing = _MISSING_PER_KNOWN * torch.from_numpy(self.promise(relation)[heads]).to(scores.device)
         missing *= new_mass**_NEW_MASS_POWER / (1 + _LEAD_FLOOR - lead) ** _LEAD_POWER

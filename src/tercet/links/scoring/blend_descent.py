@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tercet.links.embedding.optimizer import RowOptimizer
+from tercet.graph.arrays import spread
 from tercet.links.scoring.blend import Blend
 from tercet.links.scoring.blend_table import Table
+from tercet.links.scoring.descent import Descent
 from tercet.seeds import stream
 
 _BATCH, _RATE = 128, 0.02
@@ -33,23 +33,13 @@ def descend(blend: Blend, table: Table, taught: np.ndarray, steps: int, seed: in
     centres, scales = _moments(table)
     rng, cells = stream(seed, "blend", 1), _VouchedCells.of(table, centres, scales)
     parameters = dict(blend.requires_grad_(False).named_parameters())
-    weights = parameters_to_vector(parameters.values())
-    vector_to_parameters(weights, parameters.values())  # they are now views of it, so a step is one update
-    pulls = parameters_to_vector(
-        torch.full_like(weight, _OWN_PULL if name.startswith("own_") else _SHARED_PULL)
-        for name, weight in parameters.items()
-    )
-    optimizer, mean, total = RowOptimizer({"all": weights}, "adam", _RATE, _BATCH), weights.clone(), 0
-    for step in range(steps):
+    pulls = {name: _OWN_PULL if name.startswith("own_") else _SHARED_PULL for name in parameters}
+    descent = Descent(parameters, pulls, _RATE, _BATCH)
+    for step in range(1, steps + 1):
         questions, repeats = np.unique(taught[rng.integers(len(taught), size=_BATCH)], return_counts=True)
         gradients = _gradients(blend, table, cells, questions, repeats)
-        gradient = parameters_to_vector(gradients[name] for name in parameters)
-        optimizer.step("all", gradient.addcmul_(pulls, weights, value=_BATCH / len(taught)), step)
-        total += (step + 1) ** 2
-        mean.lerp_(weights, (step + 1) ** 2 / total)
-    weights.copy_(mean)
-    for weight in parameters.values():
-        weight.data = weight.clone()  # tensors that share memory cannot be saved
+        descent.step(gradients, data_share=_BATCH / len(taught), counted=step**2)
+    descent.finish()
     blend.hidden.div_(scales[:, None])
     blend.hidden_bias.sub_(centres @ blend.hidden)
     return blend
@@ -84,8 +74,7 @@ class _VouchedCells(NamedTuple):
     def at(self, questions: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """These questions' cells: their features, rows and columns, and where each row's cells start."""
         counts = self.starts[questions + 1] - self.starts[questions]
-        rows, starts = np.repeat(np.arange(len(questions)), counts), counts.cumsum() - counts
-        cells = np.arange(len(rows)) + (self.starts[questions] - starts)[rows]
+        (rows, cells), starts = spread(self.starts[questions], counts), counts.cumsum() - counts
         features = self.network.index_select(0, torch.from_numpy(cells))
         return features, torch.from_numpy(rows), torch.from_numpy(self.columns[cells]), torch.from_numpy(starts)
 

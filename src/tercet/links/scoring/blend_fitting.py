@@ -67,7 +67,8 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
 
     def trial(sources: list[Source]) -> _Trial:
         narrowed = lessons.narrowed(sources)
-        blend = _descend(narrowed, lessons.questions(aside=False), _steps(tried) // 3, options.seed)
+        taught = lessons.questions(aside=False)
+        blend = descend(narrowed.blend(), narrowed.table, taught, _steps(tried) // 3, options.seed)
         return _judged(blend, narrowed.table, lessons.questions(aside=True))
 
     best = trial(kept)
@@ -87,7 +88,7 @@ def fit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Fitted:
     if tried < budget.facts:
         further = tried / held_out, budget.facts / held_out
         lessons = lessons.joined(Lessons.of(exercises, kept, further, budget.rivals, (options.seed + 1) % 2**63))
-    return Fitted(_descend(lessons, lessons.questions(), budget.steps, options.seed), kept, gains)
+    return Fitted(descend(lessons.blend(), lessons.table, lessons.questions(), budget.steps, options.seed), kept, gains)
 
 
 def refit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend:
@@ -95,7 +96,7 @@ def refit_blend(exercises: Sequence[Exercise], options: TrainOptions) -> Blend:
     scorer, held_out = exercises[0].scorer, sum(len(each.triples) for each in exercises)
     budget = FittingBudget.of(options, held_out, len(scorer.graph.entities), scorer.sources)
     lessons = Lessons.of(exercises, list(scorer.sources), (0, 1), budget.rivals, options.seed)
-    return _descend(lessons, lessons.questions(), budget.steps, options.seed)
+    return descend(lessons.blend(), lessons.table, lessons.questions(), budget.steps, options.seed)
 
 
 def _is_supported(source: Source, gain: float, error: float, size: float) -> bool:
@@ -108,10 +109,6 @@ def _is_supported(source: Source, gain: float, error: float, size: float) -> boo
 
 def _steps(facts: int) -> int:
     return 180 + facts // 8
-
-
-def _descend(lessons: Lessons, taught: np.ndarray, steps: int, seed: int) -> Blend:
-    return descend(lessons.blend(), lessons.table, taught, steps, seed)
 
 
 class _Trial(NamedTuple):

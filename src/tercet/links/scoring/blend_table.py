@@ -64,11 +64,10 @@ class Lessons:
         for exercise in exercises:
             triples = exercise.triples[slice(*(math.ceil(share * len(exercise.triples)) for share in span))]
             is_asked = exercise.asks(facts := both_directions(triples))
-            scorer = replace(exercise.scorer, sources=sources, blend=blend)
+            scorer = exercise.scorer.varied(sources=sources, blend=blend)
             if scorer.is_one_sided and exercise.askers is None:
                 is_asked[len(triples) :] &= np.arange(len(triples)) % BACKWARDS_EVERY == 0
             if is_asked.any():
-                scorer.knowledge = exercise.scorer.knowledge
                 tables.append(tabulate(scorer, facts[is_asked], exercise.true, rivals, seed))
                 repeats.append(np.full(is_asked.sum(), exercise.weight))
                 aside.append(np.tile(np.arange(len(triples)) % _ASIDE_EVERY == 0, 2)[is_asked])

@@ -1,6 +1,5 @@
 """From the shares of a triple's tail and head to its one probability."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -42,8 +41,10 @@ class Calibration:
 
     def logits(self, measured: Features, relations: np.ndarray) -> Tensor:
         sides = torch.from_numpy(np.stack([measured[name] for name in self.features], axis=-1))
-        weights = {name: torch.from_numpy(getattr(self, name))[None].double() for name in WEIGHTS}
-        return _logits(weights, sides, torch.from_numpy(relations).long())[0]
+        weights = {name: torch.from_numpy(getattr(self, name)).double() for name in WEIGHTS}
+        hidden = (torch.cat([sides, sides.flip(0)], -1) @ weights["hidden"]).add_(weights["hidden_bias"]).tanh_()
+        by_side = hidden @ weights["output"] + torch.linalg.vecdot(sides, weights["linear"][:, None])
+        return by_side.sum(0) + weights["bias"] + weights["offsets"][torch.from_numpy(relations).long()]
 
     def probability(self, measured: Features, relations: np.ndarray) -> np.ndarray:
         chances = self.logits(measured, relations).sigmoid().numpy()
@@ -67,12 +68,3 @@ class Calibration:
 def ranks_answers(calibration: Calibration | None) -> bool:
     """Whether answers are listed by probability. The even odds of format version 1 were not made for it."""
     return calibration is not None and calibration.meaning != "even"
-
-
-def _logits(weights: Mapping[str, Tensor], sides: Tensor, relations: Tensor) -> Tensor:
-    """(models, n), for weights with a leading axis of models and sides of shape (2, n, features)."""
-    both_orders = torch.cat([sides, sides.flip(0)], -1).flatten(0, 1)
-    hidden = (both_orders @ weights["hidden"]).add_(weights["hidden_bias"][:, None]).tanh_()
-    network = (hidden @ weights["output"][..., None]).view(len(hidden), 2, -1).sum(1)
-    linear = torch.einsum("msf,snf->mn", weights["linear"], sides)
-    return linear + network + weights["bias"] + weights["offsets"][:, relations]

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tercet.links.embedding.optimizer import RowOptimizer
 from tercet.links.evidence.source import Features
+from tercet.links.scoring.descent import Descent
 
 _NETWORKS, _HIDDEN = 3, 12
 _STEPS, _RATE = 140, 0.05
@@ -58,19 +57,12 @@ def _descend(
     hidden = torch.randn(_NETWORKS, 2 * width, _HIDDEN, generator=generator, dtype=torch.float32) / (2 * width) ** 0.5
     shapes = {"linear": width, "bias": 1, "offsets": relation_count, "hidden_bias": _HIDDEN, "output": _HIDDEN}
     named = {"hidden": hidden} | {name: hidden.new_zeros(_NETWORKS, size) for name, size in shapes.items()}
-    weights = parameters_to_vector(named.values())
-    vector_to_parameters(weights, named.values())  # they are now views of it, so a step is one update
-    pulls = parameters_to_vector(torch.full_like(each, _PULLS.get(name, _NETWORK_PULL)) for name, each in named.items())
-    optimizer, total = RowOptimizer({"all": weights}, "adam", _RATE, 1), torch.zeros_like(weights, dtype=torch.float64)
+    descent = Descent(named, {name: _PULLS.get(name, _NETWORK_PULL) for name in named}, _RATE, 1)
     both_orders, summed = torch.cat([sides, sides.flip(0)], -1).flatten(0, 1).T.contiguous(), sides.sum(0)
     for step in range(_STEPS):
-        gradients = _gradients(named, both_orders, summed, relations, loss)
-        gradient = torch.cat([gradients[name].flatten() for name in named])
-        optimizer.step("all", gradient.addcmul_(pulls, weights), step)
-        if step >= _STEPS - _AVERAGED_STEPS:
-            total += weights
-    vector_to_parameters(total / _AVERAGED_STEPS, named.values())
-    return {name: weight.numpy() for name, weight in named.items()}
+        descent.step(_gradients(named, both_orders, summed, relations, loss), counted=step >= _STEPS - _AVERAGED_STEPS)
+    descent.finish()
+    return {name: weight.double().numpy() for name, weight in named.items()}
 
 
 def _gradients(

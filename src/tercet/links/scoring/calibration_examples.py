@@ -14,7 +14,7 @@ from tercet.links.evidence.source import Features
 from tercet.links.scoring.exercises import Exercise
 from tercet.links.scoring.mirror_images import MirrorImages
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.scoring.shares import LOWEST, WIDEST_GAP, measure, sample_width
+from tercet.links.scoring.shares import LOWEST, LOWEST_LOG_ODDS, measure, sample_width
 from tercet.links.scoring.sweep import tiled
 
 _DRAWS = 2  # answers for each question
@@ -162,5 +162,5 @@ class _Noise:
             for tile in tiles:
                 hide(scores := tile.scores, *settled, tile.columns)
                 peaks = scores.amax(1)
-                odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=-WIDEST_GAP).exp_().cpu()
+                odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=LOWEST_LOG_ODDS).exp_().cpu()
                 yield numbers, tile.first, odds, (peaks.cpu() + odds.sum(1).log()).numpy()

@@ -170,9 +170,7 @@ def _sit(exam: Exam, sample_size: int, sampled: bool, last: Model | None, shards
     delivered, embedding, last_ranks = all_ranks = exam.blank(3)
     all_ranks[:2] = exam.rank_by(scorer, own)
     if last is not None:
-        plain = Scorer(scorer.graph, last)
-        plain.knowledge = scorer.knowledge
-        last_ranks[:] = exam.rank_by(plain, own)[0]
+        last_ranks[:] = exam.rank_by(scorer.varied(model=last, sources=(), blend=None), own)[0]
     all_ranks[:] = shards.sum_(torch.from_numpy(all_ranks).to(scorer.model.entities.device)).cpu().numpy()
 
     ranked = {"model": exam.result(delivered, asked), "sample": exam.result(delivered, sample)}

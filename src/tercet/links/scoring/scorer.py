@@ -6,9 +6,9 @@ Each source proposes candidates, the blend scores their union, and every other e
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -78,6 +78,12 @@ class Scorer:
     @cached_property
     def knowledge(self) -> Knowledge:
         return Knowledge(self.graph)
+
+    def varied(self, **parts: Any) -> Scorer:
+        """With another model, sources or blend. It shares what has been worked out from the facts."""
+        scorer = replace(self, **parts)
+        scorer.knowledge = self.knowledge
+        return scorer
 
     @property
     def known(self) -> FactIndex:

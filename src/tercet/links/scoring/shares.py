@@ -33,7 +33,7 @@ FEATURES = (
 _SAMPLE_WIDTH = 512
 _FEW_TAILS, _REMEMBERED_SAMPLES = 4, 256
 LOWEST = np.float32(-1e4)  # stands for the score −∞ of an entity of the wrong kind, so that differences are defined
-WIDEST_GAP = 60.0  # between scores; past it, exponentials would be denormal, and slow
+LOWEST_LOG_ODDS = -60.0  # beside the best answer; under it, exponentials would be denormal, and slow
 
 
 class Answers(NamedTuple):
@@ -98,10 +98,10 @@ class Shares:
         new = is_own & ~cells.known
         self._best = self._others.amax(1).clamp_(min=float(LOWEST)).numpy()
         np.maximum.at(self._best, cells.questions[new], scores[new])
-        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=-WIDEST_GAP)
+        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=LOWEST_LOG_ODDS)
         if columns is not None:
             gaps += torch.from_numpy(columns.log_weights)
-        odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=10 * WIDEST_GAP))
+        odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=-10 * LOWEST_LOG_ODDS))
         new_mass = gaps.exp_().sum(1).numpy() + np.bincount(cells.questions, odds * new, len(gaps))
         self._log_new = self._best + np.log(new_mass)
         self._log_all = self._best + np.log(new_mass + np.bincount(cells.questions, odds * cells.known, len(gaps)))
