@@ -5,7 +5,7 @@ candidates that its sources propose and a bounded sample of the other entities. 
 their probabilities, a batch at a time, until a batch no longer changes the list.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -116,12 +116,11 @@ def _worth_a_pass(
         return np.arange(len(heads))
     rules = [source for source in scorer.sources if isinstance(source, RuleEvidence)]
     blend = Blend.of([*rules, EmbeddingEvidence(lead=False)], known.directed_relations).requires_grad_(False)
-    quick, chances = replace(scorer, sources=rules, blend=blend), np.zeros(len(heads))
-    quick.knowledge = scorer.knowledge
+    quick, chances = scorer.varied(sources=rules, blend=blend), np.zeros(len(heads))
     for numbers, shares in share_blocks(quick, heads, relations, _WIDTH):
         answers = shares.above(np.full(len(numbers), _LEAST_LOG_SHARE))
         asked = numbers[answers.rows]
-        is_open = np.where(is_backwards(relations[asked]), scope.heads[answers.entities], scope.tails[answers.entities])
+        _, is_open = _within(scorer, scope, np.stack([heads[asked], relations[asked], answers.entities], axis=1))
         np.maximum.at(chances, asked, is_open * np.maximum(np.exp(shares.log_share_of_new(answers)), answers.chances))
     return np.sort(np.argsort(-promise * (chances + _LEAST_CHANCE), kind="stable")[:count])
 
