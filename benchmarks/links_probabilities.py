@@ -69,7 +69,7 @@ def check(model, facts, hidden, seed):
     return {name: account(frame, hidden) for name, frame in lists.items()} | {"discover_seconds": seconds}
 
 
-def orders(model, hidden, seed, count=500, top=20):
+def orders(model, hidden, seed, count=3000, top=20):
     """MRR of hidden facts among the first answers to their questions, by probability and by score."""
     names, known = set(model.entities), set(hidden)
     usable = [fact for fact in hidden if fact[0] in names and fact[2] in names and fact[1] in model.relations]

@@ -27,8 +27,9 @@ def test_a_card_that_is_listed_but_unusable_gives_way_to_the_cpu_unless_it_was_n
         SimpleNamespace(),
         SimpleNamespace(_linear_pointwise=Mock(side_effect=RuntimeError("expected at most 5 arguments"))),
         SimpleNamespace(_linear_pointwise=lambda left, right, *_: left @ right.T + 1),
+        SimpleNamespace(_linear_pointwise=lambda left, right, *_: left @ right.T),
     ],
-    ids=["present", "absent", "another signature", "another meaning"],
+    ids=["present", "absent", "another signature", "another meaning", "no bias"],
 )
 def test_the_fast_product_is_right_whatever_became_of_the_private_operator(monkeypatch, request, operators):
     monkeypatch.setattr(torch.ops, "mkldnn", operators)
@@ -37,3 +38,4 @@ def test_the_fast_product_is_right_whatever_became_of_the_private_operator(monke
     generator = torch.Generator().manual_seed(0)
     left, right = torch.randn(70, 90, generator=generator), torch.randn(90, 110, generator=generator)
     torch.testing.assert_close(devices.product(left, right), left @ right, atol=1e-4, rtol=0)
+    torch.testing.assert_close(devices.product(left, right, right[0]), left @ right + right[0], atol=1e-4, rtol=0)

@@ -58,8 +58,8 @@ def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` for two matrices, outside autograd.
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right + bias` for two matrices, outside autograd.
 
     PyTorch sends float32 to MKL, which uses half of an AMD core's width. oneDNN uses all of it on every x86 CPU, but
     has a set-up cost that a small product does not repay.
@@ -68,12 +68,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if left.is_cpu and left.dtype == torch.float32 and is_large and _has_onednn_product():
         if not (right.is_contiguous() or right.T.is_contiguous()):
             right = right.contiguous()
-        return _onednn_product(left, right)
-    return left @ right
+        return _onednn_product(left, right, bias)
+    return left @ right if bias is None else torch.addmm(bias, left, right)
 
 
-def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+def _onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
 
 
 @cache
@@ -83,6 +83,8 @@ def _has_onednn_product() -> bool:
         return False
     left, right = (torch.arange(6, dtype=torch.float32, device="cpu").view(shape) for shape in ((2, 3), (3, 2)))
     try:
-        return all(_onednn_product(left, each).equal(left @ right) for each in (right, right.T.contiguous().T))
+        layouts, bias = (right, right.T.contiguous().T), right[1]
+        is_plain = all(_onednn_product(left, each).equal(left @ right) for each in layouts)
+        return is_plain and _onednn_product(left, right, bias).equal(left @ right + bias)
     except AttributeError, RuntimeError, TypeError:
         return False

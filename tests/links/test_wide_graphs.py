@@ -93,6 +93,23 @@ def test_a_sweep_gives_the_figures_and_answers_of_whole_rows(data, wide, monkeyp
         np.testing.assert_allclose(swept["score"], whole["score"], atol=1e-4)
 
 
+@pytest.mark.parametrize("blended", [True, False])
+def test_the_tiles_above_some_floors_have_every_score_that_passes_and_spare_other_entities(wide, blended, monkeypatch):
+    monkeypatch.setattr(sweep, "_TILE_CELLS", 24)
+    scorer = wide.scorer if blended else wide.scorer.varied(blend=None)
+    heads, relations = np.array([3, 40, 7]), np.array([0, 0, 5])
+    whole = scorer.scores(heads, relations).numpy()
+    floors = np.sort(whole)[:, -25:-23].mean(1)
+    ((_, swept),) = sweep.sweeps(scorer, heads, relations)
+    tiles = list(swept.above(floors))
+    columns = np.concatenate([tile.columns for tile in tiles])
+    (evidence,) = scorer.gather([shares.Questions(heads, relations)])
+    in_any_case = {*range(8), *(evidence.cells.entities if blended else ())}
+    assert sorted(columns) == sorted({*np.nonzero(whole > floors[:, None])[1], *in_any_case})
+    assert len(in_any_case) < len(columns) < len(wide.entities)
+    np.testing.assert_allclose(torch.cat([tile.scores for tile in tiles], 1), whole[:, columns], atol=1e-4)
+
+
 def test_a_triple_has_one_score_and_probability_whatever_is_asked_with_it(wide):
     triples = list(itertools.product(wide.entities[:40:4], ["skilled_in"], wide.entities))
     together = wide.score(triples).iloc[::37].dropna(subset="probability")

@@ -11,18 +11,16 @@ from torch import Tensor
 from tercet.graph.index import directed_id, forwards, reverse
 from tercet.links.evidence.knowledge import hide
 from tercet.links.lookup import BLANK, HEAD, RELATION, TAIL
-from tercet.links.ranking import relation_runs, require_finite
+from tercet.links.ranking import at_columns, relation_runs, require_finite
 from tercet.links.scoring.calibration import Calibration, ranks_answers
 from tercet.links.scoring.probabilities import probabilities
 from tercet.links.scoring.scorer import Scorer
-from tercet.links.scoring.sweep import Best, Tile, tiled
+from tercet.links.scoring.sweep import Best, Sweep, Tile, tiled
 from tercet.links.suggestions import are_implied, hide_blank_nodes, hide_implied
 
 # A probability takes a row of scores from the answer's side, so only a shortlist by score gets one.
 _SHORTLIST_FACTOR, _SHORTLIST_EXTRA, _SHORTLIST_SCORES = 1.5, 10, 1 << 17
 _ANSWERS_AT_ONCE = 1 << 20
-
-type _Tiles = Iterable[tuple[np.ndarray | None, Tensor]]  # the columns, as in a `Tile`, and their scores
 
 
 @dataclass(frozen=True)
@@ -70,13 +68,8 @@ def _best_scores(
     found = [(np.empty(0, np.int64), np.empty((0, 3), np.int64), np.empty(0, np.float32))]
     for part in (HEAD, RELATION, TAIL):
         numbers = np.flatnonzero(questions[:, part] == BLANK)
-        source = _relation_scores if part == RELATION else _entity_scores
-        for rows, tiles in source(scorer, questions[numbers], part, limits):
-            best = Best(len(rows), count)
-            for columns, scores in tiles:
-                if part in limits.allowed:
-                    scores[:, torch.from_numpy(~_at(limits.allowed[part], columns))] = -torch.inf
-                best.add(scores, columns)
+        search = _best_relations if part == RELATION else _best_entities
+        for rows, best in search(scorer, questions[numbers], part, count, limits):
             places, answers, values = best.result()
             triples = questions[asked := numbers[rows][places]]
             triples[:, part] = answers
@@ -85,42 +78,44 @@ def _best_scores(
     return asked, triples, values
 
 
-def _entity_scores(
-    scorer: Scorer, questions: np.ndarray, part: int, limits: Limits
-) -> Iterator[tuple[np.ndarray, _Tiles]]:
+def _best_entities(
+    scorer: Scorer, questions: np.ndarray, part: int, count: int, limits: Limits
+) -> Iterator[tuple[np.ndarray, Best]]:
     given = questions[:, TAIL if part == HEAD else HEAD]
     relations = scorer.asked_as(directed_id(questions[:, RELATION], backwards=part == HEAD))
     for rows, tiles in tiled(scorer, given, relations):
-        yield rows, _within_limits(scorer, tiles, given[rows], relations[rows], limits)
+        best = Best(len(rows), count)
+        promising = tiles.above(best.floors) if isinstance(tiles, Sweep) else tiles
+        for columns, scores in _within_limits(scorer, promising, given[rows], relations[rows], part, limits):
+            best.add(scores, columns)
+        yield rows, best
 
 
 def _within_limits(
-    scorer: Scorer, tiles: Iterable[Tile], given: np.ndarray, relations: np.ndarray, limits: Limits
-) -> _Tiles:
-    knowledge, unseen = scorer.knowledge, []
+    scorer: Scorer, tiles: Iterable[Tile], given: np.ndarray, relations: np.ndarray, part: int, limits: Limits
+) -> Iterator[tuple[np.ndarray | None, Tensor]]:
+    """Each tile's columns and scores, with −∞ for what may not be listed."""
+    knowledge = scorer.knowledge
     known = scorer.known.answers(given, relations) if limits.as_hop else knowledge.settled(given, relations)
+    barred = [(slice(None), ~limits.allowed[part])] if part in limits.allowed else []
     if limits.seen_in_role:
-        unseen = [(run, scorer.known.role_counts(relation) == 0) for relation, run in relation_runs(relations)]
+        barred += [(run, scorer.known.role_counts(relation) == 0) for relation, run in relation_runs(relations)]
     for columns, scores, _ in tiles:
         if limits.as_hop or not limits.include_known:
             hide(scores, *known, columns)
         if not (limits.as_hop or limits.include_known):
             hide_implied(knowledge, scores, given, relations, columns)
         hide_blank_nodes(knowledge, scores, given, relations, columns)
-        for run, is_unseen in unseen:
-            scores[run, torch.from_numpy(_at(is_unseen, columns))] = -torch.inf
+        for run, is_barred in barred:
+            scores[run, torch.from_numpy(at_columns(is_barred, columns))] = -torch.inf
         yield columns, scores
 
 
-def _at(mask: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
-    return mask if columns is None else mask[columns]
-
-
 @torch.no_grad()
-def _relation_scores(
-    scorer: Scorer, questions: np.ndarray, part: int, limits: Limits
-) -> Iterator[tuple[np.ndarray, _Tiles]]:
-    """The embedding's mean score of the two directions. The blend's scores do not compare across relations."""
+def _best_relations(
+    scorer: Scorer, questions: np.ndarray, part: int, count: int, limits: Limits
+) -> Iterator[tuple[np.ndarray, Best]]:
+    """By the embedding's mean score of the two directions. The blend's scores do not compare across relations."""
     model, known = scorer.model, scorer.known
     relations = np.arange(len(scorer.graph.relations))
     for row, (head, _, tail) in enumerate(questions.tolist()):
@@ -129,11 +124,13 @@ def _relation_scores(
         scores = model(model.entities[heads], model.relations[directed]) @ model.entities[tail]
         scores = (scores + model(model.entities[tails], model.relations[reverse(directed)]) @ model.entities[head]) / 2
         require_finite(scores)
-        left_out = ~scorer.knowledge.admit(triples)
+        left_out = ~(scorer.knowledge.admit(triples) & limits.allowed.get(part, True))
         if not limits.include_known:
             left_out |= known.contains(heads, directed, tails) & ~scorer.knowledge.recurs(directed)
             left_out |= are_implied(scorer.knowledge, triples)
         if limits.seen_in_role:
             left_out |= (known.spans(heads, directed)[1] == 0) | (known.spans(tails, reverse(directed))[1] == 0)
         scores[torch.from_numpy(left_out)] = -torch.inf
-        yield np.array([row]), [(None, scores[None])]
+        best = Best(1, count)
+        best.add(scores[None], None)
+        yield np.array([row]), best

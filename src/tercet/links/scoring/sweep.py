@@ -5,6 +5,7 @@ tile stays in the CPU's cache, and is gone once its best answers or its ranks ar
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from tercet.links.scoring.scorer import Evidence, Scorer, prior
 
 _TILE_CELLS, _CARD_TILE_CELLS = 1 << 19, 1 << 26
 _QUESTIONS, _PRIOR_CELLS = 256, 1 << 24  # of a block: each of its relations has a whole row of priors
+_ROUNDING = 1e-4  # by which two ways to work out a score may differ, as a share
 
 
 class Tile(NamedTuple):
@@ -42,6 +44,7 @@ class Sweep:
         self._knowledge, self._table = scorer.knowledge, scorer.model.entities
         self._questions, self._queries = evidence.inquiry.questions, evidence.inquiry.queries
         self._runs: list[tuple[slice, float, Tensor]] = []
+        self._cell_entities = np.empty(0, np.int64)
         if (blend := scorer.blend) is None:
             return
         for relation, rows in relation_runs(self._questions.relations):
@@ -52,13 +55,40 @@ class Sweep:
         self._cell_scores = scorer.score_cells(evidence)[0][order]
 
     def __iter__(self) -> Iterator[Tile]:
-        width = max(1, (_TILE_CELLS if self._table.is_cpu else _CARD_TILE_CELLS) // len(self._queries))
-        for start in range(0, len(self._table), width):
-            stop = min(start + width, len(self._table))
-            yield self._tile(np.arange(start, stop), slice(start, stop))
+        return (self._tile(np.arange(span.start, span.stop), span) for span in self._spans())
+
+    def above(self, floors: np.ndarray) -> Iterator[Tile]:
+        """Tiles of just those entities that may pass a question's floor. The caller raises the floors meanwhile."""
+        spans, is_done = self._spans(), np.zeros(len(self._table), bool)
+        is_done[self._cell_entities] = is_done[spans[0]] = True
+        first, width, waiting = np.flatnonzero(is_done), spans[0].stop, list[np.ndarray]()
+        yield from map(self.at, np.split(first, range(width, len(first), width)))
+        for span in spans[1:]:
+            waiting.append(span.start + np.flatnonzero(self._may_pass(span, floors) & ~is_done[span]))
+            if sum(map(len, waiting)) > (0 if span is spans[-1] else width // 2):
+                yield self.at(np.concatenate(waiting))
+                waiting.clear()
 
     def at(self, columns: np.ndarray) -> Tile:
         return self._tile(columns, torch.from_numpy(columns))
+
+    def _spans(self) -> list[slice]:
+        width = max(1, (_TILE_CELLS if self._table.is_cpu else _CARD_TILE_CELLS) // len(self._queries))
+        return [slice(start, min(start + width, len(self._table))) for start in range(0, len(self._table), width)]
+
+    @torch.no_grad()
+    def _may_pass(self, span: slice, floors: np.ndarray) -> np.ndarray:
+        """For entities that are no candidates. The floors go into the product, so the scores are read just once."""
+        if np.isinf(floors).any():
+            return np.ones(span.stop - span.start, bool)
+        levels = torch.from_numpy(floors - _ROUNDING * (1 + np.abs(floors))).to(self._queries)
+        leads = product(self._table[span], self._weighted_queries.T, bias=-levels)
+        by_run = [leads[:, rows].amax(1).add_(priors[span]) for rows, _, priors in self._runs] or [leads.amax(1)]
+        return (require_finite(torch.stack(by_run)).amax(0) > 0).cpu().numpy()
+
+    @cached_property
+    def _weighted_queries(self) -> Tensor:
+        return torch.cat([weight * self._queries[rows] for rows, weight, _ in self._runs] or [self._queries])
 
     @torch.no_grad()
     def _tile(self, columns: np.ndarray, chosen: slice | Tensor) -> Tile:
@@ -99,10 +129,13 @@ def tiled(scorer: Scorer, heads: np.ndarray, relations: np.ndarray) -> Iterator[
 
 
 class Best:
-    """So many of the highest scores above −∞ in each row, over all tiles that are added."""
+    """So many of the highest scores above −∞ in each row, over all tiles that are added.
+
+    A score must pass its row's entry in `floors` to be among them.
+    """
 
     def __init__(self, rows: int, count: int) -> None:
-        self._count, self._floors = count, np.full(rows, -np.inf, np.float32)
+        self._count, self.floors = count, np.full(rows, -np.inf, np.float32)
         self._found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, scores: Tensor, columns: np.ndarray | None) -> None:
@@ -111,9 +144,9 @@ class Best:
             rows, ranks = np.nonzero(values > -np.inf)
             places, values = places[rows, ranks], values[rows, ranks]
         else:  # few rows have a score above the least of their best so far
-            rows = np.flatnonzero(scores.amax(1).cpu().numpy() > self._floors)
+            rows = np.flatnonzero(scores.amax(1).cpu().numpy() > self.floors)
             chosen = scores.index_select(0, torch.from_numpy(rows).to(scores.device)).cpu().numpy()
-            cells = np.flatnonzero(chosen > self._floors[rows, None])
+            cells = np.flatnonzero(chosen > self.floors[rows, None])
             rows, places, values = rows[cells // scores.shape[1]], cells % scores.shape[1], chosen.ravel()[cells]
         self._found.append((rows, places if columns is None else columns[places], values))
         if columns is not None and (is_first or sum(len(each[0]) for each in self._found[1:]) > len(self._found[0][0])):
@@ -127,8 +160,8 @@ class Best:
 
     def _trim(self) -> None:
         rows, entities, values = map(np.concatenate, zip(*self._found, strict=True))
-        order, sizes = np.lexsort((-values, rows)), np.bincount(rows, minlength=len(self._floors))
+        order, sizes = np.lexsort((-values, rows)), np.bincount(rows, minlength=len(self.floors))
         starts, is_full = np.cumsum(sizes) - sizes, sizes >= self._count
-        self._floors[is_full] = values[order[starts[is_full] + self._count - 1]]
+        self.floors[is_full] = values[order[starts[is_full] + self._count - 1]]
         kept = order[spread(starts, sizes.clip(max=self._count))[1]]
         self._found = [(rows[kept], entities[kept], values[kept])]
