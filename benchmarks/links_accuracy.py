@@ -20,9 +20,9 @@ def source(data, graph):
     return graph if data is None else data / graph
 
 
-def train_and_evaluate(data, run, *options):
-    training = measure([*TERCET, "train", data, "--out", run, "--json", *options])
-    ranking = measure([*TERCET, "evaluate", run, "--json"])
+def train_and_evaluate(data, run, *options, env=None):
+    training = measure([*TERCET, "train", data, "--out", run, "--json", *options], env)
+    ranking = measure([*TERCET, "evaluate", run, "--json"], env)
     summary, result = json.loads(training.stdout), json.loads(ranking.stdout)
     return {
         "mrr": result["mrr"],

@@ -25,6 +25,7 @@ def main():
         "--data", type=Path, help="a folder with a subfolder for each graph; unset, they are downloaded"
     )
     parser.add_argument("--gpu", action="store_true", help="the GPU comparison in place of the CPU's")
+    parser.add_argument("--beside", type=Path, help="the `src` folder of another version, to train FB15k-237 too")
     arguments = parser.parse_args()
     large = source(arguments.data, "fb15k-237")
     with tempfile.TemporaryDirectory() as scratch:
@@ -36,9 +37,16 @@ def main():
         else:
             result = {"kvsall": like_for_like(large, 256, "cpu")}
             pykeen = result["kvsall"]["pykeen"]
-            for graph in ("fb15k-237", "umls", "kinship"):
-                result[graph] = train_and_evaluate(source(arguments.data, graph), runs / graph, "--device", "cpu")
-                result[graph]["pykeen_epochs"] = result[graph]["train_seconds"] / pykeen["epoch"]
+
+            def train(name, data, *options, env=None):
+                result[name] = train_and_evaluate(data, runs / name, "--device", "cpu", *options, env=env)
+                result[name]["pykeen_epochs"] = result[name]["train_seconds"] / pykeen["epoch"]
+
+            for graph in ("umls", "kinship", "fb15k-237"):
+                train(graph, source(arguments.data, graph))
+            if arguments.beside:
+                train("fb15k-237 beside", large, env={"PYTHONPATH": str(arguments.beside)})
+            train("fb15k-237 at half the effort", large, "--effort", 0.5)
             result["evaluate_speedup"] = pykeen["ranking"] / result["fb15k-237"]["evaluate_seconds"]
             result["latency"] = worker("latency", runs / "fb15k-237")
             result["ensemble"] = worker("ensemble_share", large)
