@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,16 @@ def two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def card():
+    """Makes the device "cuda" work: a real card if there is one, and else a simulated one."""
+    import torch
+    from simulated_card import simulated_card
+
+    with nullcontext() if torch.cuda.is_available() else simulated_card():
+        yield
 
 
 @pytest.fixture

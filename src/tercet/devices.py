@@ -3,6 +3,7 @@
 import os
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,6 +57,23 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 @cache
 def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def picked(table: Tensor, *index: np.ndarray) -> np.ndarray:
+    """`table[index]`, on the host. NumPy indexes faster than PyTorch, but cannot reach a card."""
+    return table.numpy()[index] if table.is_cpu else table[_beside(table, index)].cpu().numpy()
+
+
+def put(table: Tensor, index: tuple[np.ndarray, ...], values: np.ndarray | float) -> None:
+    """`table[index] = values`, likewise."""
+    if table.is_cpu:
+        table.numpy()[index] = values
+    else:
+        table[_beside(table, index)] = table.new_tensor(values)
+
+
+def _beside(table: Tensor, index: tuple[np.ndarray, ...]) -> tuple[Tensor, ...]:
+    return tuple(torch.tensor(each, device=table.device) for each in index)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

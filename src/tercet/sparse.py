@@ -24,12 +24,18 @@ class SparseMatrix:
         self._starts = torch.as_tensor(self.host.indptr.astype(index, copy=False), device=device)
         self._columns = torch.as_tensor(self.host.indices.astype(index, copy=False), device=device)
         self._values = torch.as_tensor(self.host.data, device=device)
+        self._copies: dict[torch.device, SparseMatrix] = {}
 
     @cached_property
     def T(self) -> SparseMatrix:
         return SparseMatrix(self.host.T, self.device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
+        """On the device of `dense`, where a copy of the matrix then stays."""
+        if dense.device != self._values.device:
+            if dense.device not in self._copies:
+                self._copies[dense.device] = SparseMatrix(self.host, dense.device)
+            return self._copies[dense.device] @ dense
         if dense.requires_grad and torch.is_grad_enabled():
             return _Product.apply(self, dense)
         return self._times(dense)

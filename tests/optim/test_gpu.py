@@ -5,8 +5,6 @@ from torch.nn.functional import cross_entropy
 
 from tercet import KFAC, NaturalGradient
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
-
 
 def problem(kind, pyg, device, dtype):
     """A module, its arguments and labels. Each has a wide layer, and more rows than are sampled."""
@@ -23,7 +21,7 @@ def problem(kind, pyg, device, dtype):
 
 @pytest.mark.parametrize("kind", ["graph", "images"])
 @pytest.mark.parametrize("method", ["NaturalGradient", "KFAC", "labelled KFAC"])
-def test_a_card_takes_the_steps_of_the_cpu(kind, method, pyg):
+def test_a_card_takes_the_steps_of_the_cpu(kind, method, pyg, card):
     def weights(device):
         module, arguments, y = problem(kind, pyg, device, torch.float64)
         labelled = torch.arange(len(y)) % 5 > 0
@@ -42,6 +40,7 @@ def test_a_card_takes_the_steps_of_the_cpu(kind, method, pyg):
     torch.testing.assert_close(weights("cuda"), weights("cpu"), rtol=0, atol=1e-7)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 @pytest.mark.parametrize("kind", ["graph", "images"])
 def test_autocast_with_a_scaler_that_starts_too_high(kind, pyg):
     module, arguments, y = problem(kind, pyg, "cuda", torch.float32)

@@ -43,7 +43,7 @@ def learn(
     job: Job, split: Split, options: TrainOptions, false: np.ndarray | None = None, calibrate: bool = True
 ) -> Run:
     training = split.for_training()
-    settings, record = choose_settings(options, training), dict[str, Any]()
+    settings, record = choose_settings(options, training, job.device), dict[str, Any]()
     if options.recipe == "best" and len(split.valid):
         embedding, record["trials"] = search(job, training, settings, options)
     else:

@@ -63,7 +63,7 @@ def train(
         else:
             chosen.refuse_idle()
         split = split_for_training(read_split(data, chosen), chosen)
-        settings = choose_settings(chosen, split.for_training())
+        settings = choose_settings(chosen, split.for_training(), device)
         _require_memory(job, split, settings, chosen)
         inspection = inspect_split(split)
         job.progress.say(short_summary(inspection))
@@ -134,12 +134,14 @@ def cross_validate(data: Any, *, folds: int = 10, progress: bool = False, **opti
 
 
 def _require_memory(job: Job, split: Split, settings: Settings, options: TrainOptions) -> None:
-    graph, processes, host = split.graph, job.processes(settings), choose_device("cpu")
+    graph, processes = split.graph, job.processes(settings)
     require_memory(for_training(graph, settings, job.device, processes), job.device)
-    # The ensemble and the last iterate, and a refit's two. After a shared training they are mapped from disk.
-    tables = (4 if learned_parts(split, options) else 2) * (processes == 1 and job.device == host)
+    # The ensemble and the last iterate, and a refit's two. After a shared training on CPUs they are mapped from disk.
+    tables = (4 if learned_parts(split, options) else 2) * (processes == 1 or job.device.type != "cpu")
     paths = options.paths and options.recipe != "paper"
-    require_memory(after_training(graph, settings, len(split.valid), tables=tables, paths=paths), host)
+    needs = after_training(graph, settings, len(split.valid), job.device, tables=tables, paths=paths)
+    for device, needed in needs.items():
+        require_memory(needed, device)
 
 
 def _resumed(given: TrainOptions, folder: RunFolder) -> TrainOptions:

@@ -46,8 +46,10 @@ def for_training(graph: Graph, settings: Settings, device: torch.device, process
     return _FLOAT * (tables + step) + facts, advice
 
 
-def after_training(graph: Graph, settings: Settings, held_out: int, *, tables: int, paths: bool) -> tuple[float, str]:
-    """The host's, for evidence, probabilities and measures, beside so many `tables` of entities."""
+def after_training(
+    graph: Graph, settings: Settings, held_out: int, device: torch.device, *, tables: int, paths: bool
+) -> dict[torch.device, tuple[float, str]]:
+    """For evidence, probabilities and measures, beside so many `tables` of entities: the host's, and a card's."""
     entities, is_dense = len(graph.entities), paths and fits_dense(graph)
     questions = min(block_size(entities, small=is_dense), 2 * len(graph.triples))
     blocks: float = _BLENDING_BLOCKS if paths else _RANKING_BLOCKS
@@ -55,8 +57,10 @@ def after_training(graph: Graph, settings: Settings, held_out: int, *, tables: i
         blocks = _DENSE_BLOCKS * (1 + blocks_at_once(entities, small=True)) / 2
     floats = entities * (tables * settings.dim + blocks * questions)
     lessons = _BYTES_PER_LESSON * min(held_out, _MOST_LESSON_SCORES / (2 * entities)) * paths
-    needed = _LIBRARY_BYTES + _FLOAT * floats + _INDEX_BYTES * len(graph.triples) + lessons
-    return needed, "lower --dim, or use --no-paths" if paths else "lower --dim"
+    needed = {torch.device("cpu"): _LIBRARY_BYTES + _INDEX_BYTES * len(graph.triples) + lessons}
+    needed[device] = needed.get(device, 0) + _FLOAT * floats
+    advice = "lower --dim, or use --no-paths" if paths else "lower --dim"
+    return {place: (size, advice) for place, size in needed.items()}
 
 
 def _available(device: torch.device) -> int:

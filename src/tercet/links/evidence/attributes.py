@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from tercet.devices import put
 from tercet.graph.graph import Graph
 from tercet.graph.index import reverse
 from tercet.links.evidence.explanation import by_likeness
@@ -68,11 +69,12 @@ class AttributeEvidence(Source):
 
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
-        likeness = torch.zeros(inquiry.known.entities, len(heads), dtype=torch.float32)
+        likeness = torch.zeros(inquiry.known.entities, len(heads), dtype=torch.float32, device=inquiry.device)
         for trait, weight in zip(self.traits, self._weights.tolist(), strict=True):
             if weight > 0:
-                likeness.add_(trait.closeness_to(heads), alpha=weight)
-        likeness.numpy()[heads, np.arange(len(heads))] = likeness.numpy()[inquiry.known.degrees == 0] = -np.inf
+                likeness.add_(trait.closeness_to(heads, inquiry.device), alpha=weight)
+        put(likeness, (heads, np.arange(len(heads))), -np.inf)
+        put(likeness, (inquiry.known.degrees == 0,), -np.inf)
         near = likeness.sub_(likeness.amax(0).clamp_(min=-1e4)).clamp_(min=-WIDEST_GAP / 3).exp_()
         closest = near**3
         masses = {"near": near, "closest": knowledge.carried(closest / closest.sum(0), relations)}
@@ -83,7 +85,7 @@ class AttributeEvidence(Source):
         }
         masses["around"] = knowledge.links @ near
 
-        degrees = torch.from_numpy(np.log1p(inquiry.known.degrees).astype(np.float32))[:, None]
+        degrees = near.new_tensor(np.log1p(inquiry.known.degrees))[:, None]
         merits = [near * degrees, masses["closest"] + masses["alike"]]
         findings = [trait.examine(inquiry) for trait in self.traits]
         if liked := [found.liked for found in findings if found.liked is not None]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tercet.devices import picked
 from tercet.graph.index import reverse
 from tercet.links.evidence.inquiry import WIDEST_GAP, Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
@@ -46,12 +47,12 @@ class _Scores(Findings):
     def features(self, cells: Cells) -> Features:
         inquiry = self._inquiry
         if self._lead and inquiry.rows.columns is None:
-            scores = inquiry.embedding_scores.numpy().ravel()[cells.ids]
+            scores = picked(inquiry.embedding_scores.flatten(), cells.ids)
         else:
             scores = _scores_at(inquiry.queries, inquiry.rows.model.entities, cells)
         if not self._lead:
             return {SCORE: scores}
-        best = inquiry.embedding_scores.amax(1).numpy()
+        best = inquiry.embedding_scores.amax(1).cpu().numpy()
         if inquiry.rows.columns is not None:
             np.maximum.at(best, cells.questions, scores)
         return {SCORE: scores, LEAD: best[cells.questions] - scores}
@@ -120,7 +121,7 @@ class _Likeness(Findings):
 def _among(inquiry: Inquiry, shares: Tensor) -> Proposals:
     """The favourites among a sample of the entities."""
     assert inquiry.rows.columns is not None
-    values, places = (part.numpy() for part in shares.topk(min(_FAVOURITES + 1, shares.shape[1])))
+    values, places = (part.cpu().numpy() for part in shares.topk(min(_FAVOURITES + 1, shares.shape[1])))
     cells = np.arange(len(shares))[:, None] * inquiry.known.entities + inquiry.rows.columns[places]
     return inquiry.best_among(cells.ravel(), values.ravel(), _FAVOURITES)
 

@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from tercet.devices import product
+from tercet.devices import product, put
 from tercet.graph.arrays import is_among, run_starts
 from tercet.graph.index import FactIndex
 from tercet.links.evidence.knowledge import Knowledge, hide
@@ -52,6 +52,8 @@ class EntityRows:
 
 @dataclass(frozen=True)
 class Inquiry:
+    """Tables with a value for every entity are on the embedding's `device`. Values of single cells are on the host."""
+
     knowledge: Knowledge
     questions: Questions
     rows: EntityRows
@@ -59,6 +61,10 @@ class Inquiry:
     @property
     def known(self) -> FactIndex:
         return self.knowledge.known
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows.table.device
 
     @cached_property
     def settled(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +83,7 @@ class Inquiry:
 
     def without_heads(self, table: Tensor) -> Tensor:
         """The (entities, questions) table, with 0 for each question's own head."""
-        table.numpy()[self.questions.heads, np.arange(table.shape[1])] = 0
+        put(table, (self.questions.heads, np.arange(table.shape[1])), 0)
         return table
 
     @cached_property
@@ -89,9 +95,9 @@ class Inquiry:
     @cached_property
     @torch.no_grad()
     def embedding_scores(self) -> Tensor:
-        """(questions, the entities of `rows`), on the CPU."""
+        """(questions, the entities of `rows`)."""
         queries, table = self.queries, self.rows.table
-        return require_finite((table @ queries[0])[None] if len(queries) == 1 else product(queries, table.T)).cpu()
+        return require_finite((table @ queries[0])[None] if len(queries) == 1 else product(queries, table.T))
 
     @cached_property
     def new_shares(self) -> tuple[Tensor, np.ndarray]:
@@ -100,7 +106,7 @@ class Inquiry:
         hide(scores, *self.settled, self.rows.columns)
         best = scores.amax(1, keepdim=True).clamp_(min=-1e4)
         totals = scores.sub_(best).clamp_(min=-WIDEST_GAP).exp_().sum(1, keepdim=True)
-        return scores.div_(totals), (best + totals.log())[:, 0].numpy()
+        return scores.div_(totals), (best + totals.log())[:, 0].cpu().numpy()
 
     def best(self, merits: Tensor, count: int) -> Proposals:
         """Up to so many new answers to each question, by merits of shape (questions, entities) that are above 0.
@@ -110,8 +116,9 @@ class Inquiry:
         """
         heads, relations = self.questions
         merits = self.knowledge.restrict(merits, heads, relations)
-        merits.numpy()[self.settled] = merits.numpy()[np.arange(len(heads)), heads] = 0
-        values, entities = (part.numpy() for part in largest(merits, count + 1))
+        put(merits, self.settled, 0)
+        self.without_heads(merits.T)
+        values, entities = (part.cpu().numpy() for part in largest(merits, count + 1))
         cells = np.arange(len(heads))[:, None] * self.known.entities + entities
         return self._proposed(cells.ravel(), values.ravel(), count)
 
@@ -143,7 +150,9 @@ def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
         peaks = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
     else:  # a transposed table is read in its own order
         peaks = values.T[: groups * _GROUP].reshape(_GROUP, -1).amax(0).view(groups, -1).T
-    members = peaks.topk(count, sorted=False).indices[..., None] + groups * torch.arange(_GROUP)
-    columns = torch.cat([members.flatten(1), torch.arange(groups * _GROUP, values.shape[1]).expand(len(values), -1)], 1)
+    offsets = torch.arange(0, groups * _GROUP, groups, device=values.device)
+    members = peaks.topk(count, sorted=False).indices[..., None] + offsets
+    ungrouped = torch.arange(groups * _GROUP, values.shape[1], device=values.device)
+    columns = torch.cat([members.flatten(1), ungrouped.expand(len(values), -1)], 1)
     best = values.gather(1, columns).topk(count)
     return best.values, columns.gather(1, best.indices)

@@ -46,17 +46,17 @@ class NearnessEvidence(SteppedSource):
         return cls(_SPARSE_STEPS if is_sparse(graph) else _STEPS)
 
     def examine(self, inquiry: Inquiry) -> Findings:
-        links, heads = inquiry.knowledge.links, inquiry.questions.heads
+        links, heads, device = inquiry.knowledge.links, inquiry.questions.heads, inquiry.device
         neighbours = inquiry.knowledge.derived(_neighbours)
-        mass = as_table(links.host[heads])
+        mass = as_table(links.host[heads], device)
         tables = {name: torch.zeros_like(mass) for name in _DAMPINGS}
         for step in range(2, self._steps + 1):
             mass = links @ mass
             for name, damping in _DAMPINGS.items():
                 tables[name].add_(mass, alpha=damping**step)
         first = neighbours.matrix.host[heads]
-        tables["common"] = stepped(first, neighbours.matrix)
-        tables["allocation"] = stepped(first.multiply(1 / neighbours.counts).tocsr(), neighbours.matrix)
+        tables["common"] = stepped(first, neighbours.matrix, device)
+        tables["allocation"] = stepped(first.multiply(1 / neighbours.counts).tocsr(), neighbours.matrix, device)
         tables["paths"] = neighbours.matrix @ tables["common"]
         proposals = inquiry.best(tables["long"].T.clone(), _PROPOSED)
         return _Near(proposals, tables, neighbours.company, heads)

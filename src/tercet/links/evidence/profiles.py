@@ -14,6 +14,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from tercet.devices import picked
 from tercet.graph.arrays import run_starts
 from tercet.graph.graph import Graph
 from tercet.graph.index import directed_id, reverse
@@ -88,7 +89,7 @@ class _Fitted(Findings):
 
         def table(rows: SparseMatrix, kernel: Tensor) -> Tensor:
             whole = kernel.new_zeros(inquiry.known.entities, len(heads))
-            return whole.index_copy_(0, torch.from_numpy(members), (rows @ kernel).T)
+            return whole.index_copy_(0, torch.from_numpy(members), (rows @ kernel).T).to(inquiry.device)
 
         self._tables = tables = dict[str, Tensor]()
         for name, kernel in (("ease", torch.from_numpy(digest["kernel"])), ("votes", knowledge.derived(_overlaps))):
@@ -101,7 +102,7 @@ class _Fitted(Findings):
 
     def features(self, cells: Cells) -> Features:
         known, (heads, relations) = self._inquiry.known, self._inquiry.questions
-        values = {name: table.numpy()[cells.entities, cells.questions] for name, table in self._tables.items()}
+        values = {name: picked(table, cells.entities, cells.questions) for name, table in self._tables.items()}
         columns = {
             "forth": known.spans(cells.entities, reverse(relations)[cells.questions])[0],
             "back": known.spans(heads, relations)[0][cells.questions],

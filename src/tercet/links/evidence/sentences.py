@@ -19,6 +19,7 @@ from tercet.links.evidence.source import Cells, Features, Findings, Masses, Reas
 from tercet.links.lookup import Lookup
 from tercet.links.options import TrainOptions
 from tercet.seeds import stream
+from tercet.sparse import SparseMatrix
 
 _HIDDEN, _BATCH, _RATE = 512, 1024, 0.004
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 4, 60, 700
@@ -37,6 +38,7 @@ class SentenceEvidence(Source):
     def __init__(self, encoder: str, vectors: np.ndarray, weights: dict[str, Tensor]) -> None:
         self._encoder, self._stored, self._weights = encoder, vectors, weights
         self._vectors = torch.from_numpy(vectors.astype(np.float32))
+        self._placed: dict[torch.device, Tensor] = {}
 
     @classmethod
     def fit(cls, knowledge: Knowledge, options: TrainOptions) -> Self | None:
@@ -72,9 +74,11 @@ class SentenceEvidence(Source):
         return cls(arrays["encoder"].tobytes().decode(), arrays["vectors"], weights)
 
     def examine(self, inquiry: Inquiry) -> Findings:
-        knowledge, (heads, relations), vectors = inquiry.knowledge, inquiry.questions, self._vectors
-        own = vectors[heads]
-        mapped = _mapped(self._weights, own, torch.from_numpy(relations))
+        knowledge, (heads, relations), device = inquiry.knowledge, inquiry.questions, inquiry.device
+        if device not in self._placed:
+            self._placed[device] = self._vectors.to(device)
+        vectors, own = self._placed[device], self._placed[device][heads]
+        mapped = _mapped(self._weights, self._vectors[heads], torch.from_numpy(relations)).to(device)
         near, tails = (inquiry.without_heads(_shares(vectors @ each.T)) for each in (own, mapped))
         masses = {
             "mapped": tails,
@@ -86,9 +90,7 @@ class SentenceEvidence(Source):
         }
         merits = tails.clone(), near.clone(), masses["alike"] + masses["around"]
         proposals = Proposals.joined(*(inquiry.best(each.T, _PROPOSED) for each in merits))
-        centres = (
-            torch.from_numpy(each @ vectors.numpy()) for each in (inquiry.answer_shares, knowledge.links.host[heads])
-        )
+        centres = (SparseMatrix(each) @ vectors for each in (inquiry.answer_shares, knowledge.links.host[heads]))
         queries = torch.stack([own, mapped, *map(normalize, centres)], 1)
         return _Compared(
             proposals, {f"sentences.{name}": (table, _FLOOR) for name, table in masses.items()}, queries, vectors

@@ -12,6 +12,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from tercet.devices import picked, put
 from tercet.graph.graph import Graph
 from tercet.links.evidence.inquiry import Inquiry, Proposals
 from tercet.links.evidence.knowledge import Knowledge
@@ -69,22 +70,27 @@ class Masses(Findings):
 
     def features(self, cells: Cells) -> Features:
         return {
-            name: logged(table.numpy()[cells.entities, cells.questions], floor)
+            name: logged(picked(table, cells.entities, cells.questions), floor)
             for name, (table, floor) in self._tables.items()
         }
 
 
-def as_table(rows: scipy.sparse.csr_array) -> Tensor:
+def as_table(rows: scipy.sparse.csr_array, device: torch.device) -> Tensor:
     """Sparse (questions, entities) -> dense (entities, questions)."""
-    return torch.from_numpy(rows.T.toarray(order="C"))
+    if device.type == "cpu":
+        return torch.from_numpy(rows.T.toarray(order="C"))
+    cells = rows.tocoo()
+    table = torch.as_tensor(cells.data[:0], device=device).new_zeros(rows.shape[::-1])
+    put(table, (cells.col, cells.row), cells.data)
+    return table
 
 
-def stepped(rows: scipy.sparse.csr_array, links: SparseMatrix) -> Tensor:
+def stepped(rows: scipy.sparse.csr_array, links: SparseMatrix, device: torch.device) -> Tensor:
     """The table of `rows @ links`, for symmetric links. It is a sparse product unless the rows reach much of them."""
     starts = links.host.indptr
     if _SPARSE_COST * (starts[rows.indices + 1] - starts[rows.indices]).sum() > links.host.nnz * rows.shape[0]:
-        return links @ as_table(rows)
-    return as_table(rows @ links.host)
+        return links @ as_table(rows, device)
+    return as_table(rows @ links.host, device)
 
 
 def logged(values: np.ndarray, floor: float | np.ndarray) -> np.ndarray:

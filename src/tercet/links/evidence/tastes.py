@@ -79,10 +79,9 @@ class TasteEvidence(DigestingSource):
         links = knowledge.links
         forth, back = (partial(_onto, knowledge, roles) for roles in (relations, reverse(relations)))
         # A walk that returns to the head says only what is known.
-        peers, even = (
-            inquiry.without_heads(stepped(rows, links)) for rows in (links.host[heads], inquiry.answer_shares)
-        )
-        masses = forth({"3": peers, "even": even, "picky": peers * knowledge.derived(_pickiness)})
+        starts = links.host[heads], inquiry.answer_shares
+        peers, even = (inquiry.without_heads(stepped(rows, links, inquiry.device)) for rows in starts)
+        masses = forth({"3": peers, "even": even, "picky": peers * knowledge.derived(_pickiness).to(inquiry.device)})
         masses |= forth(back({"5": masses["3"], "favourites": inquiry.new_shares[0].T}))
         proposals = inquiry.best((masses["3"] + masses["5"]).T, _PROPOSED)
         return _Tasted(proposals, masses, inquiry, self.digest(knowledge))
@@ -96,8 +95,7 @@ def _onto(knowledge: Knowledge, roles: np.ndarray, tables: dict[str, Tensor]) ->
     """A step from each table. For a lone question the time goes on reading the links, so its tables share a pass."""
     if len(roles) > 1:
         return {name: knowledge.onto(table, roles) for name, table in tables.items()}
-    together = np.stack([table.numpy()[:, 0] for table in tables.values()], axis=1)
-    moved = knowledge.onto(torch.from_numpy(together), roles.repeat(len(tables)))
+    moved = knowledge.onto(torch.cat(list(tables.values()), 1), roles.repeat(len(tables)))
     return dict(zip(tables, moved.split(1, dim=1), strict=True))
 
 

@@ -82,16 +82,20 @@ class TextEvidence(Source):
 
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations), fields = inquiry.knowledge, inquiry.questions, self._fields
+
+        def compared(queries: scipy.sparse.csr_array, field: str) -> Tensor:
+            return as_table(queries @ self._postings[field], inquiry.device)
+
         similar = {
-            "spelling": self._compared(fields["spelling"][heads], "spelling"),
-            "whole": self._compared(self._whole[heads], "whole"),
-            "answers": self._compared(inquiry.answer_shares @ self._whole, "whole"),
-            "neighbours": self._compared(knowledge.links.host[heads] @ self._whole, "whole"),
+            "spelling": compared(fields["spelling"][heads], "spelling"),
+            "whole": compared(self._whole[heads], "whole"),
+            "answers": compared(inquiry.answer_shares @ self._whole, "whole"),
+            "neighbours": compared(knowledge.links.host[heads] @ self._whole, "whole"),
         }
         if self._has_descriptions:
-            similar["name"] = self._compared(fields["name"][heads], "name")
-            similar["mentions"] = self._compared(fields["description"][heads], "name")
-            similar["mentioned"] = self._compared(fields["name"][heads], "description")
+            similar["name"] = compared(fields["name"][heads], "name")
+            similar["mentions"] = compared(fields["description"][heads], "name")
+            similar["mentioned"] = compared(fields["name"][heads], "description")
         alike, spelled_alike = (inquiry.without_heads(similar[name] ** _SHARPNESS) for name in ("whole", "spelling"))
         masses = {
             "alike": knowledge.carried(alike, relations),
@@ -123,10 +127,6 @@ class TextEvidence(Source):
             return "share " + (", ".join(f'"{list(spellings.values())[at]}"' for at in rarest) or "words")
 
         return by_likeness(self.name, knowledge, lookup, triple, similarities, shared_words)
-
-    def _compared(self, queries: scipy.sparse.csr_array, field: str) -> Tensor:
-        """(entities, questions)."""
-        return as_table(queries @ self._postings[field])
 
     @cached_property
     def _whole(self) -> scipy.sparse.csr_array:

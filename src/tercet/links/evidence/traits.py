@@ -8,6 +8,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from tercet.devices import picked
 from tercet.graph.attributes import Attribute
 from tercet.graph.graph import Graph
 from tercet.io.facts.account import time_text
@@ -68,16 +69,16 @@ class Category:
         """The cosine of their levels."""
         return self._members.host[first].multiply(self._members.host[second]).sum(1)
 
-    def closeness_to(self, heads: np.ndarray) -> Tensor:
-        return self._members @ as_table(self._members.host[heads])
+    def closeness_to(self, heads: np.ndarray, device: torch.device) -> Tensor:
+        return self._members @ as_table(self._members.host[heads], device)
 
     def examine(self, inquiry: Inquiry) -> Seen:
         """`usual` is how often heads of the head's level have a given tail of the candidate's, beside all tails."""
         members, (heads, relations) = self._members, inquiry.questions
-        same = self.closeness_to(heads)
-        liked = members @ as_table(inquiry.answer_shares @ members.host)
+        same = self.closeness_to(heads, inquiry.device)
+        liked = members @ as_table(inquiry.answer_shares @ members.host, inquiry.device)
         answers = inquiry.knowledge.carried(same, relations)
-        by_level = (members.T @ answers) / torch.from_numpy(self._sizes + 1)[:, None]
+        by_level = (members.T @ answers) / answers.new_tensor(self._sizes + 1)[:, None]
         tables = {
             "same": (same, 1.0),
             "liked": (liked, _SHARE_FLOOR),
@@ -86,7 +87,7 @@ class Category:
 
         def features(cells: Cells) -> Features:
             return {
-                name: logged(table.numpy()[cells.entities, cells.questions], floor)
+                name: logged(picked(table, cells.entities, cells.questions), floor)
                 for name, (table, floor) in tables.items()
             }
 
@@ -116,8 +117,9 @@ class Number:
         """0 for two entities as far apart as usual, or without a value."""
         return _closeness(torch.from_numpy(self._quantiles[first] - self._quantiles[second])).numpy()
 
-    def closeness_to(self, heads: np.ndarray) -> Tensor:
-        return _closeness(torch.from_numpy(self._quantiles[:, None] - self._quantiles[heads]))
+    def closeness_to(self, heads: np.ndarray, device: torch.device) -> Tensor:
+        quantiles = torch.as_tensor(self._quantiles, device=device)
+        return _closeness(quantiles[:, None] - quantiles[heads])
 
     def examine(self, inquiry: Inquiry) -> Seen:
         heads, shares = inquiry.questions.heads, inquiry.answer_shares

@@ -58,12 +58,12 @@ class WalkEvidence(SteppedSource):
     def examine(self, inquiry: Inquiry) -> Findings:
         knowledge, (heads, relations) = inquiry.knowledge, inquiry.questions
         links = knowledge.links
-        masses = {"2": stepped(links.host[heads], links)}
+        masses = {"2": stepped(links.host[heads], links, inquiry.device)}
         for step in range(2, self._steps):
             masses[str(step + 1)] = links @ masses[str(step)]
         masses["alike"] = knowledge.carried(masses["2"], relations)
         masses["alike_back"] = knowledge.carried(masses["2"], reverse(relations))
-        masses["near_answers"] = stepped(inquiry.answer_shares, links)
+        masses["near_answers"] = stepped(inquiry.answer_shares, links, inquiry.device)
         masses["like_answers"] = links @ masses["near_answers"]
         masses["near_favourites"] = links @ inquiry.new_shares[0].T
         # Between users and items, say, only the odd steps reach an answer.

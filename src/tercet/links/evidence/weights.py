@@ -33,7 +33,7 @@ class WeightEvidence(Source):
         weighed, heads = inquiry.knowledge.derived(_weigh), inquiry.questions.heads
         tables = {}
         for name, first in (("heavy", weighed.links.host), ("light", weighed.light)):
-            tables[f"{name}2"] = stepped(first[heads], weighed.links)
+            tables[f"{name}2"] = stepped(first[heads], weighed.links, inquiry.device)
             tables[f"{name}3"] = weighed.links @ tables[f"{name}2"]
         proposals = inquiry.best((tables["heavy2"] + tables["heavy3"]).T, _PROPOSED)
         return _Weighed(proposals, {f"weights.{name}": (table, _FLOOR) for name, table in tables.items()}, weighed)

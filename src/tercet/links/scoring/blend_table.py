@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tercet.devices import picked, put
 from tercet.graph.index import FactIndex, both_directions, index_near
 from tercet.links.evidence.embedding_evidence import EmbeddingEvidence
 from tercet.links.evidence.inquiry import Questions, largest
@@ -152,18 +153,20 @@ class _RivalDraw:
         chances = scores.softmax(1).nan_to_num_(0)
         for found in proposed.findings:
             if found.chances is not None:
-                chances.numpy().ravel()[found.cells] += _VOUCHED_MASS * found.chances / self._count**0.5
+                vouched = _VOUCHED_MASS * found.chances / self._count**0.5
+                put(chances.view(-1), (found.cells,), picked(chances.view(-1), found.cells) + vouched)
         # The blend may favour hubs that the embedding does not, and one that is never drawn is never marked down.
         for relation, run in relation_runs(inquiry.questions.relations):
             popularity = (1.0 + inquiry.known.role_counts(relation)) ** 2 * (1 + inquiry.known.degrees)
-            chances.numpy()[run] += (_POPULAR_MASS * popularity / popularity.sum()).astype(np.float32)
+            chances[run].add_(chances.new_tensor(_POPULAR_MASS * popularity / popularity.sum()))
         return chances.add_(_EVEN_MASS / scores.shape[1]).masked_fill_(scores.isinf(), 0)
 
     def __call__(self, chances: Tensor) -> tuple[np.ndarray, Tensor]:
         """(rows, count) entities, and −log of each one's chance of being drawn."""
         if len(self._noise) < len(chances):  # drawing it takes longer than all the rest, so the blocks share it
-            self._noise = torch.empty_like(chances).exponential_(generator=self._generator).clamp_(min=1e-9)
+            noise = torch.empty_like(chances, device="cpu").exponential_(generator=self._generator)
+            self._noise = noise.clamp_(min=1e-9).to(chances.device)
         priorities, drawn = largest(chances / self._noise[: len(chances)], self._count + 1)
         drawn = drawn[:, :-1]
         inclusion = -torch.expm1(-chances.gather(1, drawn) / priorities[:, -1:])
-        return drawn.numpy(), torch.where(priorities[:, :-1] > 0, -inclusion.log(), -torch.inf)
+        return drawn.cpu().numpy(), torch.where(priorities[:, :-1] > 0, -inclusion.log(), -torch.inf).cpu()

@@ -125,7 +125,7 @@ class _Noise:
             shares = np.exp(log_masses - log_totals[numbers].clip(min=LOWEST))
             points = rng.random((len(numbers), self._draws))
             for row in np.flatnonzero(points.min(1) < shares):
-                is_taken, sums = points[row] < shares[row], odds[row].cumsum(0).numpy()
+                is_taken, sums = points[row] < shares[row], odds[row].cumsum(0).cpu().numpy()
                 within = (points[row, is_taken] / shares[row] * sums[-1]).astype(np.float32)
                 tails[numbers[row], is_taken] = first + np.searchsorted(sums, within, "right").clip(max=len(sums) - 1)
         asked = np.nonzero(tails >= 0)[0]  # a question whose every answer is known has none
@@ -162,5 +162,5 @@ class _Noise:
             for tile in tiles:
                 hide(scores := tile.scores, *settled, tile.columns)
                 peaks = scores.amax(1)
-                odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=LOWEST_LOG_ODDS).exp_().cpu()
-                yield numbers, tile.first, odds, (peaks.cpu() + odds.sum(1).log()).numpy()
+                odds = scores.sub_(peaks.clamp(min=float(LOWEST))[:, None]).clamp_(min=LOWEST_LOG_ODDS).exp_()
+                yield numbers, tile.first, odds, (peaks + odds.sum(1).log()).cpu().numpy()

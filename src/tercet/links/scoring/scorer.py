@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tercet.devices import put
 from tercet.graph.arrays import find, is_among, run_starts, spread
 from tercet.graph.graph import Graph
 from tercet.graph.index import FactIndex, both_directions, forwards_if_undirected
@@ -129,9 +130,7 @@ class Scorer:
     @cached_property
     def _blank_model(self) -> Model:
         rows = {"entities": self.known.entities, "relations": self.known.directed_relations}
-        return with_weights(
-            "distmult", {name: torch.zeros(count, 1, dtype=torch.float32) for name, count in rows.items()}
-        )
+        return with_weights("distmult", {name: self.model.entities.new_zeros(count, 1) for name, count in rows.items()})
 
     @cached_property
     def sorts(self) -> Sorts:
@@ -160,12 +159,12 @@ class Scorer:
         gathered = self.gather([Questions(heads[numbers], relations[numbers]) for numbers in planned])
         for numbers, evidence in zip(planned, gathered, strict=True):
             scored, inquiry = self.score(evidence), evidence.inquiry
-            scored.of_columns.numpy().ravel()[scored.cells.ids] = scored.of_cells
+            put(scored.of_columns.view(-1), (scored.cells.ids,), scored.of_cells)
             plain = inquiry.embedding_scores
             if len(numbers) == 1:  # the inquiry may be remembered
                 plain = plain.clone()
             if not self.blend.reads_embedding:
-                plain = self.model.scores(*inquiry.questions).cpu()
+                plain = self.model.scores(*inquiry.questions)
             yield Block(numbers, scored.of_columns, self.knowledge.restrict(plain, *inquiry.questions))
 
     def plan(self, heads: np.ndarray, relations: np.ndarray, width: int | None = None) -> list[np.ndarray]:
@@ -289,7 +288,7 @@ def prior(blend: Blend, evidence: Evidence, relation: int) -> Tensor:
     for found in evidence.findings:
         for name, values in found.background(relation, slice(None) if rows.columns is None else rows.columns).items():
             total += weights[name] * values
-    return torch.from_numpy(total)
+    return torch.from_numpy(total).to(rows.table.device)
 
 
 def _background(blend: Blend, evidence: Evidence) -> Tensor:

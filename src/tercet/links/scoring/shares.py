@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from tercet.devices import picked
 from tercet.graph.arrays import find, is_among
 from tercet.graph.index import FactIndex, reverse
 from tercet.links.evidence.embedding_evidence import SCORE
@@ -96,13 +96,13 @@ class Shares:
         hide(self._others, cells.questions[is_own], cells.entities[is_own], evidence.inquiry.rows.columns)
 
         new = is_own & ~cells.known
-        self._best = self._others.amax(1).clamp_(min=float(LOWEST)).numpy()
+        self._best = self._others.amax(1).clamp_(min=float(LOWEST)).cpu().numpy()
         np.maximum.at(self._best, cells.questions[new], scores[new])
-        gaps = (self._others - torch.from_numpy(self._best)[:, None]).clamp_(min=LOWEST_LOG_ODDS)
+        gaps = (self._others - self._others.new_tensor(self._best)[:, None]).clamp_(min=LOWEST_LOG_ODDS)
         if columns is not None:
-            gaps += torch.from_numpy(columns.log_weights)
+            gaps += gaps.new_tensor(columns.log_weights)
         odds = np.exp((scores - self._best[cells.questions]).astype(np.float64).clip(max=-10 * LOWEST_LOG_ODDS))
-        new_mass = gaps.exp_().sum(1).numpy() + np.bincount(cells.questions, odds * new, len(gaps))
+        new_mass = gaps.exp_().sum(1).cpu().numpy() + np.bincount(cells.questions, odds * new, len(gaps))
         self._log_new = self._best + np.log(new_mass)
         self._log_all = self._best + np.log(new_mass + np.bincount(cells.questions, odds * cells.known, len(gaps)))
         self.answer_counts = scorer.known.spans(*self.questions)[1]
@@ -121,9 +121,10 @@ class Shares:
         """The new answers whose share of their question's new ones passes its limit."""
         limits = (self._log_new + least_log_shares).astype(np.float32)
         chosen = np.flatnonzero(~self.cells.known & (self.cells.scores > limits[self.cells.rows]))
-        rows, places = np.divmod(np.flatnonzero(self._others.numpy() > limits[:, None]), self._others.shape[1])
+        passes = self._others > self._others.new_tensor(limits)[:, None]
+        rows, places = np.divmod(np.flatnonzero(passes.cpu().numpy()), self._others.shape[1])
         entities = places if self._columns is None else self._columns.entities[places]
-        scores, embedding = self._others.numpy()[rows, places], self._embedding.numpy()[rows, places]
+        scores, embedding = picked(self._others, rows, places), picked(self._embedding, rows, places)
         zeros = np.zeros(len(rows), np.float32)
         counted = zeros + 1 if self._columns is None else self._columns.weights(entities)
         others = rows, entities, scores, embedding, zeros, np.zeros(len(rows), bool), counted

@@ -49,7 +49,7 @@ class Sweep:
             return
         for relation, rows in relation_runs(self._questions.relations):
             weight = float(blend.weights_by_name(relation)[SCORE])
-            self._runs.append((rows, weight, prior(blend, evidence, relation).to(self._table.device)))
+            self._runs.append((rows, weight, prior(blend, evidence, relation)))
         order = np.argsort(evidence.cells.entities)
         self._cell_rows, self._cell_entities = evidence.cells.questions[order], evidence.cells.entities[order]
         self._cell_scores = scorer.score_cells(evidence)[0][order]
