@@ -112,7 +112,7 @@ def test_a_card_is_spared_the_savings_that_a_cpu_makes_on_a_large_graph():
         return [(each.batch_size, each.dim, each.negatives) for each in chosen]
 
     assert sizes(300_000) == [(736, 256, 80)] * 2
-    assert sizes(4_000_000) == [(2048, 128, 32), (2656, 256, 80)]
+    assert sizes(4_000_000) == [(2048, 128, 32), (2656, 128, 80)]
 
 
 def test_a_card_is_asked_for_the_memory_of_the_tables_that_stay_on_it():

@@ -19,9 +19,8 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 100
 _PLAIN_DIM, _PLAIN_FACTS_SEEN, _PLAIN_EPOCHS = 64, 50_000, 12
 _LOWEST_N3, _HIGHEST_N3, _BEST_UNDERCONFIDENCE = 0.006, 0.12, 0.22
 _GROUP = 32
-# A CPU's cache holds no larger batch. One that outgrows the root of the facts loses accuracy on any device.
 _LARGEST_BATCH, _LARGEST_CARD_BATCH = 2048, 8192
-_LARGE = 500_000  # facts: in their few epochs, width and more negatives add too little for a CPU's time
+_LARGE = 500_000  # facts: so many get few epochs, in which width and more negatives add little
 _ROW_WORK = 600  # gathering and updating a question's rows costs as much as scoring this many entities
 # These give a graph of thousands of facts all of its trials, and one of 300,000 about nine processor minutes.
 _SEARCH_WORK_PER_ROOT_FACT, _MOST_SEARCH_WORK = 3.2e10, 6.2e12
@@ -64,7 +63,10 @@ class Settings:
 
 
 def choose_settings(options: TrainOptions, split: TrainingSplit, device: torch.device | None = None) -> Settings:
-    """The recipe's settings for this graph and device, overridden by each option that the user set."""
+    """The recipe's settings for this graph and device, overridden by each option that the user set.
+
+    The device leaves the tables' shapes alone, so that a training can resume on another.
+    """
     if options.ensemble == "triggered" and not len(split.valid):
         raise InputError("the triggered ensemble needs validation facts, and there are none")
     on_card = device is not None and device.type != "cpu"
@@ -103,7 +105,7 @@ def _paper(options: TrainOptions) -> Settings:
 def _default(options: TrainOptions, graph: Graph, on_card: bool) -> Settings:
     entities, facts = len(graph.entities), len(graph.triples)
     density = facts / entities
-    sparse, is_lean = density < 5, facts > _LARGE and not on_card
+    sparse = density < 5
     strategy = options.strategy or ("1vsall" if entities <= (1024 if sparse else 640) else "sampled")
     batch_size = min(256 if facts < 1_000_000 else 512, max(16, facts // 16))
     if strategy in ("sampled", "negative"):  # its steps are light, so a larger graph spreads Python's cost over more
@@ -112,7 +114,7 @@ def _default(options: TrainOptions, graph: Graph, on_card: bool) -> Settings:
     softmax = strategy in ("1vsall", "sampled")
     best = options.recipe == "best"
     budget = min(max(round(_FACTS_SEEN / facts), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    dim = 128 if sparse or entities > 100_000 or is_lean else 256
+    dim = 128 if sparse or entities > 100_000 or facts > _LARGE else 256
     if len(graph.relations) == 1 and options.paths and not best and fits_dense(graph):
         dim, budget = _PLAIN_DIM, min(budget, max(round(_PLAIN_FACTS_SEEN / facts), _PLAIN_EPOCHS))
     epochs = options.epochs or max(1, round(options.effort * budget)) + (options.ensemble_start or 0)
@@ -123,7 +125,7 @@ def _default(options: TrainOptions, graph: Graph, on_card: bool) -> Settings:
         epochs=epochs,
         stops_early=options.epochs is None and not (late_start or options.ensemble_start),
         strategy=strategy,
-        negatives=32 if (sparse or is_lean) and not best else 80,
+        negatives=32 if (sparse or (facts > _LARGE and not on_card)) and not best else 80,
         batch_size=batch_size,
         optimizer="adagrad",
         rate=0.01 if options.optimizer == "adam" else {"rescal": 0.1, "tucker": 0.1}.get(options.model, 0.4),
