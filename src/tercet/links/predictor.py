@@ -362,7 +362,7 @@ class LinkPredictor:
         names, vectors = (self.relations, model.relations[::2]) if relations else (self.entities, model.entities)
         export_embeddings(out, names, vectors.cpu().numpy(), self.run.graph.labels, format)
 
-    def _job(self, progress: bool) -> Job:
+    def _job(self, progress: bool) -> "Job":
         from tercet.links.embedding.job import Job
 
         return Job(self.scorer.model.entities.device, Progress(progress))
