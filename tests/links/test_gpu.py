@@ -58,6 +58,13 @@ def assert_answers_alike(model, cpu):
     assert model.evaluate(last=True)["mrr"] == pytest.approx(cpu.evaluate()["mrr"], abs=2e-3)
 
 
+def test_a_run_scores_alike_on_either_device(company_run, card):
+    cpu, gpu = (tercet.load(company_run, device) for device in ("cpu", "cuda"))
+    facts = named(cpu.run.split, "test")
+    np.testing.assert_allclose(gpu.probability(facts), cpu.probability(facts), atol=1e-4)
+    assert gpu.evaluate(last=True)["mrr"] == pytest.approx(cpu.evaluate()["mrr"], abs=1e-3)
+
+
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_a_run_from_a_card_answers_alike_on_the_cpu(graph, every_source, card, tmp_path):
     data, options, sources = GRAPHS[graph]
